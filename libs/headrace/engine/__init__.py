@@ -1,0 +1,1 @@
+"""The pure core. Time arrives as an argument, and effects leave as values."""

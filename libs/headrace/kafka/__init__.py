@@ -1,0 +1,1 @@
+"""All the Kafka I/O that the SDK and the services share."""

@@ -1,0 +1,72 @@
+"""The compacted catalog: the domain's record, and readers' checkpoints."""
+
+import time
+
+from confluent_kafka import KafkaError, KafkaException, TopicPartition
+
+from headrace.engine.log import Cursor
+from headrace.errors import LogError
+from headrace.kafka.clients import REQUEST_SECONDS, Connection
+from headrace.kafka.sender import Outgoing
+from headrace.kafka.topics import Topics
+from headrace_schemas import wire
+from headrace_schemas.catalog import Checkpoint, DomainRecord
+
+_DOMAIN_KEY = b"domain"
+
+
+def domain_record(topics: Topics, record: DomainRecord) -> Outgoing:
+    return Outgoing(topics.catalog, wire.encode(record), _DOMAIN_KEY, 0)
+
+
+def checkpoint_record(topics: Topics, reader: str, partition: int, cursor: Cursor) -> Outgoing:
+    value = wire.encode(Checkpoint(*cursor))
+    return Outgoing(topics.catalog, value, _cursor_key(reader, partition), 0)
+
+
+class Catalog:
+    """The catalog as it stood when this object was made. Raises `KafkaException` in an outage."""
+
+    def __init__(self, connection: Connection, topics: Topics) -> None:
+        self._topic = topics.catalog
+        self._latest: dict[bytes | None, bytes | None] = {}
+        rules = {"enable.partition.eof": True, "auto.offset.reset": "earliest"}
+        # Closing waits for the fetch in flight, so keep that short.
+        consumer = connection.consumer(topics.group("catalog"), {**rules, "fetch.wait.max.ms": 5})
+        try:
+            consumer.assign([TopicPartition(self._topic, 0, 0)])
+            deadline = time.monotonic() + REQUEST_SECONDS
+            while time.monotonic() < deadline:
+                if (message := consumer.poll(0.1)) is None:
+                    continue
+                if (error := message.error()) is None:
+                    self._latest[message.key()] = message.value()
+                    deadline = time.monotonic() + REQUEST_SECONDS
+                elif error.code() == KafkaError._PARTITION_EOF:
+                    return
+                else:
+                    raise KafkaException(error)
+            raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
+        finally:
+            consumer.close()
+
+    def domain(self) -> DomainRecord | None:
+        return self._get(_DOMAIN_KEY, DomainRecord)
+
+    def cursor(self, reader: str, partition: int) -> Cursor:
+        found = self._get(_cursor_key(reader, partition), Checkpoint)
+        return Cursor(found.offset, found.epoch, found.number) if found else Cursor()
+
+    def _get(self, key: bytes, expected: type[wire.R]) -> wire.R | None:
+        value = self._latest.get(key)
+        try:
+            return wire.decode(value, expected) if value else None
+        except wire.WireError as error:
+            raise LogError(
+                f"The record {key.decode()!r} of {self._topic} cannot be read: {error}. "
+                "If a newer release wrote it, upgrade this one."
+            ) from error
+
+
+def _cursor_key(reader: str, partition: int) -> bytes:
+    return f"cursor/{reader}/{partition}".encode()

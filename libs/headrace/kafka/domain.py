@@ -1,0 +1,156 @@
+"""Opening a domain: find what was fixed when it was created, and check that it still holds."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import TypeVar
+
+from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka.admin import ClusterMetadata, ConfigResource, ResourceType
+
+from headrace.errors import ConfigurationError
+from headrace.kafka import safety
+from headrace.kafka.catalog import Catalog
+from headrace.kafka.clients import REQUEST_SECONDS, Connection
+from headrace.kafka.sender import Abandoned
+from headrace.kafka.topics import Topics
+from headrace.payloads import Payloads
+from headrace.settings import Settings
+from headrace_schemas import WIRE_VERSION
+from headrace_schemas.catalog import DomainRecord
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+PARTITIONER = "murmur2"
+_FORBIDDEN = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.GROUP_AUTHORIZATION_FAILED)
+
+
+@dataclass(frozen=True)
+class Domain:
+    """What every client and service needs in order to talk to one domain."""
+
+    connection: Connection
+    topics: Topics
+    record: DomainRecord
+    payloads: Payloads
+
+    @property
+    def settings(self) -> Settings:
+        return self.connection.settings
+
+    @property
+    def partitions(self) -> int:
+        return self.record.partitions
+
+
+def connect(settings: Settings) -> Domain:
+    """For clients and one-shot commands: fails within seconds if Kafka does not answer."""
+    connection = Connection(settings)
+    try:
+        domain, _ = _find(connection)
+    except KafkaException as error:
+        raise connection.unavailable(error) from None
+    connection.warns = True
+    return domain
+
+
+def open_for_service(
+    settings: Settings, stopping: threading.Event, queues: Iterable[str] = ()
+) -> Domain:
+    """Waits out an outage, and refuses a domain that could lose data or misread time."""
+    connection = Connection(settings)
+    connection.warns = True
+
+    def attempt() -> Domain:
+        domain, cluster = _find(connection)
+        verify(domain, cluster, queues)
+        return domain
+
+    return patiently(connection, stopping, attempt)
+
+
+def patiently(connection: Connection, stopping: threading.Event, call: Callable[[], T]) -> T:
+    """Repeat a request until Kafka answers. Raises `Abandoned` if `stopping` is set first."""
+    while not stopping.is_set():
+        try:
+            return call()
+        except KafkaException as error:
+            if error.args[0].code() in _FORBIDDEN:
+                raise ConfigurationError(f"{error.args[0].str()}: check the ACLs.") from None
+            connection.admin.poll(0)
+            connection.note_problem(error.args[0])
+            stopping.wait(0.5)
+    raise Abandoned("Stopped while waiting for Kafka.")
+
+
+def required_settings(topics: Topics, queues: Iterable[str]) -> dict[str, dict[str, str]]:
+    """The topics that hold unread work or history, and what each must be set to."""
+    return {
+        topics.commands: {**safety.KEEP_EVERYTHING, **safety.APPEND_TIME},
+        topics.history: safety.KEEP_EVERYTHING,
+        topics.catalog: safety.COMPACTED,
+        **{topics.tasks(queue): safety.KEEP_EVERYTHING for queue in queues},
+    }
+
+
+def topic_settings(connection: Connection, names: Iterable[str]) -> dict[str, Mapping[str, str]]:
+    resources = [ConfigResource(ResourceType.TOPIC, name) for name in names]
+    answers = connection.admin.describe_configs(resources, request_timeout=REQUEST_SECONDS)
+    return {
+        resource.name: {name: entry.value for name, entry in answer.result().items()}
+        for resource, answer in answers.items()
+    }
+
+
+def verify(domain: Domain, cluster: ClusterMetadata, queues: Iterable[str]) -> None:
+    topics = domain.topics
+    required = required_settings(topics, queues)
+    others = (topics.replies, topics.status, topics.steps, topics.dead_letters)
+    if missing := [name for name in (*required, *others) if name not in cluster.topics]:
+        raise ConfigurationError(
+            f"Missing topics: {', '.join(missing)}. Create them with `headrace init APP`, "
+            "adding --queue for any queue that the app does not declare."
+        )
+    found = [
+        f"{name} has {count} partitions, but the domain was created with {domain.partitions}, "
+        "and that cannot change: restore the topic, or move to a new domain"
+        for name in (topics.commands, topics.history)
+        if (count := len(cluster.topics[name].partitions)) != domain.partitions
+    ]
+    for name, actual in topic_settings(domain.connection, required).items():
+        replicas = min(len(each.replicas) for each in cluster.topics[name].partitions.values())
+        found += safety.problems(name, required[name], actual, replicas)
+    if found:
+        raise ConfigurationError(f"The domain {topics.domain!r} is not safe: {'; '.join(found)}.")
+
+
+def _find(connection: Connection) -> tuple[Domain, ClusterMetadata]:
+    topics = Topics(connection.settings.require_domain())
+    cluster = connection.admin.list_topics(timeout=REQUEST_SECONDS)
+    record = Catalog(connection, topics).domain() if topics.catalog in cluster.topics else None
+    if record is None:
+        raise ConfigurationError(
+            f"There is no domain {topics.domain!r} on {connection.settings.brokers}. "
+            "Check the name, or create it with `headrace init APP`."
+        )
+    return checked_domain(connection, cluster, record), cluster
+
+
+def checked_domain(
+    connection: Connection, cluster: ClusterMetadata, record: DomainRecord
+) -> Domain:
+    topics = Topics(connection.settings.require_domain())
+    if record.cluster_id != cluster.cluster_id:
+        raise ConfigurationError(
+            f"The domain {topics.domain!r} was created on the cluster {record.cluster_id}, and "
+            f"this is {cluster.cluster_id}. Offsets do not survive a copy between clusters: "
+            "set HEADRACE_BROKERS to the original."
+        )
+    if record.wire_version != WIRE_VERSION or record.partitioner != PARTITIONER:
+        raise ConfigurationError(
+            f"The domain {topics.domain!r} uses wire version {record.wire_version} and the "
+            f"{record.partitioner} hash, and this release has {WIRE_VERSION} and {PARTITIONER}. "
+            "Upgrade Headrace."
+        )
+    return Domain(connection, topics, record, Payloads(record.max_payload_bytes))

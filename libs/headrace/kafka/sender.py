@@ -1,0 +1,90 @@
+"""Producing in batches that size themselves: at once when idle, gathered while one is in flight."""
+
+import threading
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from confluent_kafka import KafkaError, KafkaException, Message
+
+from headrace.errors import HeadraceError
+from headrace.kafka.clients import Connection
+
+BY_KEY = -1
+
+
+class Outgoing(NamedTuple):
+    topic: str
+    value: bytes
+    key: bytes | None = None
+    partition: int = BY_KEY
+
+
+class Delivery(NamedTuple):
+    """What became of a record. One that failed may be in the log all the same."""
+
+    record: Outgoing
+    error: KafkaError | None
+    offset: int | None = None
+
+
+class Abandoned(HeadraceError):
+    """The sender was told to give up before Kafka had answered."""
+
+
+class Sender:
+    """Sends a batch and waits for Kafka, through any outage. For one thread at a time."""
+
+    def __init__(self, connection: Connection, *, report_successes: bool = False) -> None:
+        self._make_producer = lambda: connection.producer(
+            {"delivery.report.only.error": not report_successes}
+        )
+        self._producer = self._make_producer()
+        self._deliveries: list[Delivery] = []
+        self._abandoned = threading.Event()
+
+    def send(self, records: Iterable[Outgoing]) -> list[Delivery]:
+        """Returns the failures, and the successes too if they were asked for."""
+        deliveries = self._deliveries = []
+        produce: Callable[..., Any] = self._producer.produce
+        report = self._report
+        for record in records:
+            while True:
+                try:
+                    produce(*record, report)
+                except BufferError:
+                    self._flush()
+                    continue
+                except KafkaException as error:
+                    deliveries.append(Delivery(record, error.args[0]))
+                break
+        self._flush()
+        if any(each.error is not None for each in deliveries):
+            # A failure can leave an idempotent producer dead, and it does not always say so.
+            self._producer = self._make_producer()
+        return deliveries
+
+    def abandon(self) -> None:
+        """Make `send` raise instead of waiting any longer. Any thread may call this."""
+        self._abandoned.set()
+
+    def _flush(self) -> None:
+        while True:
+            try:
+                if not self._producer.flush(0.2):
+                    return
+            except KafkaException:  # A fatal error; the messages in hand are failed next.
+                self._producer.purge(blocking=False)
+            if self._abandoned.is_set():
+                self._producer.purge(blocking=False)
+                raise Abandoned("Stopped while waiting for Kafka to acknowledge a write.")
+
+    def _report(self, error: KafkaError | None, message: Message) -> None:
+        partition, offset = message.partition(), message.offset()
+        record = Outgoing(
+            message.topic() or "",
+            message.value() or b"",
+            message.key(),
+            BY_KEY if partition is None else partition,
+        )
+        known = error is None and offset is not None and offset >= 0
+        self._deliveries.append(Delivery(record, error, offset if known else None))

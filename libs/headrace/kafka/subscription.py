@@ -1,0 +1,126 @@
+"""Reading records, as a member of a group or from chosen offsets."""
+
+import logging
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
+
+from headrace.errors import LogError
+from headrace.kafka.clients import Connection
+
+log = logging.getLogger(__name__)
+_DAMAGE = (KafkaError._BAD_MSG, KafkaError._BAD_COMPRESSION, KafkaError._NOT_IMPLEMENTED)
+
+
+def read_batch(
+    connection: Connection, consumer: Consumer, seconds: float, limit: int
+) -> list[Message]:
+    """Wait up to `seconds` for one record, then take those that are already here."""
+    first = consumer.poll(seconds)
+    if first is None:
+        return []
+    messages = [first, *consumer.consume(limit - 1, 0)]
+    return [each for each in messages if each.error() is None or _tolerate(connection, each)]
+
+
+def _tolerate(connection: Connection, message: Message) -> bool:
+    error = message.error()
+    assert error is not None
+    where = f"partition {message.partition()} of {message.topic()}"
+    if error.code() in (KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE):
+        raise LogError(
+            f"The position in {where} is outside the log, so the topic was truncated or recreated. "
+            f"Restore it from a backup. ({error.str()})"
+        )
+    if error.fatal() or error.code() in _DAMAGE:
+        raise LogError(f"Cannot go on reading {where}: {error.str()}")
+    connection.note_problem(error)
+    return False
+
+
+def position_of(message: Message) -> tuple[int, int]:
+    """The partition and offset of a record that is not an error."""
+    return message.partition(), message.offset()  # type: ignore[return-value]
+
+
+class Subscription:
+    """One topic, shared with a group. The callbacks run inside `read` and `close`.
+
+    `on_assign` returns where to begin in each partition. `on_revoke` learns whether the partitions
+    are already somebody else's.
+    """
+
+    def __init__(
+        self,
+        connection: Connection,
+        topic: str,
+        group: str,
+        on_assign: Callable[[list[int]], Mapping[int, int]],
+        on_revoke: Callable[[list[int], bool], None],
+        rules: Mapping[str, Any] | None = None,
+        *,
+        begin_paused: bool = False,
+    ) -> None:
+        self.topic = topic
+        self._connection = connection
+        self._on_assign, self._on_revoke = on_assign, on_revoke
+        self._begin_paused = begin_paused
+        self._revoked: set[int] = set()
+        self.consumer = connection.consumer(group, {"on_commit": _note_commit, **(rules or {})})
+        self.consumer.subscribe(
+            [topic],
+            on_assign=self._assigned,
+            on_revoke=lambda _, partitions: self._taken(partitions, lost=False),
+            on_lost=lambda _, partitions: self._taken(partitions, lost=True),
+        )
+
+    def read(self, seconds: float, limit: int) -> list[Message]:
+        self._revoked.clear()
+        messages = read_batch(self._connection, self.consumer, seconds, limit)
+        if self._revoked:
+            return [each for each in messages if each.partition() not in self._revoked]
+        return messages
+
+    def pause(self, partitions: Iterable[int]) -> None:
+        self.consumer.pause([TopicPartition(self.topic, each) for each in partitions])
+
+    def resume_at(self, partition: int, offset: int) -> None:
+        position = TopicPartition(self.topic, partition, offset)
+        self.consumer.resume([position])
+        self.consumer.seek(position)  # Also wakes the fetcher, which `resume` does not.
+
+    def commit(self, offsets: Mapping[int, tuple[int, str]], *, wait: bool = False) -> bool:
+        """Commit offsets with their metadata. With `wait`, success proves our membership."""
+        positions = [TopicPartition(self.topic, p, *position) for p, position in offsets.items()]
+        try:
+            if positions and wait:
+                done = self.consumer.commit(offsets=positions, asynchronous=False)
+                return not any(each.error for each in done)
+            if positions:
+                self.consumer.commit(offsets=positions, asynchronous=True)
+        except KafkaException as error:
+            _note_commit(error.args[0], positions)
+            return False
+        return True
+
+    def close(self) -> None:
+        self.consumer.close()
+
+    def _assigned(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        offsets = self._on_assign([each.partition for each in partitions])
+        for each in partitions:
+            each.offset = offsets.get(each.partition, each.offset)
+        consumer.incremental_assign(partitions)
+        # A pause outlives the assignment that it was made under.
+        (consumer.pause if self._begin_paused else consumer.resume)(partitions)
+
+    def _taken(self, partitions: list[TopicPartition], *, lost: bool) -> None:
+        numbers = [each.partition for each in partitions]
+        self._revoked.update(numbers)
+        self._on_revoke(numbers, lost)
+
+
+def _note_commit(error: KafkaError | None, partitions: list[TopicPartition]) -> None:
+    if error is not None:
+        log.debug("A commit failed, and the next will make up for it: %s", error.str())

@@ -1,0 +1,28 @@
+"""What each service does to its own process."""
+
+import gc
+import signal
+import sys
+import threading
+from collections.abc import Callable
+
+
+def tune_interpreter() -> None:
+    """Call once everything is imported."""
+    # A busy thread would otherwise keep the Kafka threads waiting 5 ms for each turn.
+    sys.setswitchinterval(0.0005)
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)
+
+
+def stop_on_signals(then: Callable[[], None] = lambda: None) -> threading.Event:
+    """An event that SIGTERM and SIGINT set."""
+    stopping = threading.Event()
+
+    def stop(*_: object) -> None:
+        # Setting an event takes a lock that the interrupted code may hold.
+        threading.Thread(target=lambda: (stopping.set(), then()), daemon=True).start()
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, stop)
+    return stopping

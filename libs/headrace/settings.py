@@ -1,0 +1,83 @@
+"""Settings, from arguments, then `HEADRACE_*` variables, then `headrace.toml`."""
+
+import os
+import tomllib
+from typing import Any, Literal, Self
+
+from pydantic import Field, ValidationError, field_validator
+from pydantic_settings import (
+    BaseSettings,
+    InitSettingsSource,
+    PydanticBaseSettingsSource,
+    SettingsConfigDict,
+    SettingsError,
+    TomlConfigSettingsSource,
+)
+
+from headrace.errors import ConfigurationError
+from headrace.limits import check_domain
+
+_KAFKA_PREFIX = "HEADRACE_KAFKA_"
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="HEADRACE_", env_ignore_empty=True, toml_file="headrace.toml", frozen=True
+    )
+
+    brokers: str = "127.0.0.1:9092"
+    domain: str | None = None
+    api_url: str = "http://127.0.0.1:8233"
+    status_format: Literal["avro", "json"] = "avro"
+    kafka: dict[str, str | int | bool] = Field(default_factory=dict, repr=False)
+    """librdkafka properties. `HEADRACE_KAFKA_CLIENT_RACK` sets `client.rack`."""
+
+    @classmethod
+    def load(cls, **overrides: Any) -> Self:
+        """Read the settings. An override that is None counts as not given."""
+        try:
+            return cls(**{name: value for name, value in overrides.items() if value is not None})
+        except ValidationError as error:
+            problems = (
+                f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()
+            )
+            raise ConfigurationError(
+                f"Bad setting, {'; '.join(problems)} (see HEADRACE_* and headrace.toml)"
+            ) from None
+        except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+            raise ConfigurationError(f"headrace.toml is not UTF-8 TOML: {error}") from None
+        except SettingsError as error:
+            raise ConfigurationError(f"Bad setting: {error}") from None
+
+    def for_domain(self, name: str) -> Self:
+        """These settings, with `name` as the domain unless one is set."""
+        return self if self.domain else self.model_copy(update={"domain": check_domain(name)})
+
+    def require_domain(self) -> str:
+        if self.domain is None:
+            raise ConfigurationError(
+                "No domain is set: pass --domain, or set HEADRACE_DOMAIN to the app's name."
+            )
+        return self.domain
+
+    @field_validator("domain")
+    @classmethod
+    def _legal_domain(cls, name: str | None) -> str | None:
+        return None if name is None else check_domain(name)
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        properties = {
+            name.removeprefix(_KAFKA_PREFIX).lower().replace("_", "."): value
+            for name, value in os.environ.items()
+            if name.startswith(_KAFKA_PREFIX)
+        }
+        kafka = InitSettingsSource(settings_cls, {"kafka": properties})
+        return init_settings, kafka, env_settings, TomlConfigSettingsSource(settings_cls)

@@ -1,0 +1,182 @@
+"""Python values to plain JSON and back. A value arrives as it was sent, or the call raises."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Mapping
+from typing import Any, Generic, TypeVar
+
+from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
+from pydantic_core import PydanticSerializationError, from_json, to_json
+
+from headrace.errors import SerializationError
+
+T = TypeVar("T")
+_CONTAINERS = (list, tuple, set, frozenset)
+_CONSTANT_FACTORIES = (list, dict, set, tuple, frozenset)
+_MOST_PROBLEMS = 5
+
+
+class ValueType(Generic[T]):
+    """The JSON form of one annotation."""
+
+    def __init__(self, hint: Any) -> None:
+        self.name = _hint_name(hint)
+        try:
+            adapter: TypeAdapter[T] = TypeAdapter(hint)
+            adapter.rebuild()
+        except (PydanticUserError, NameError) as error:
+            reason = str(error).partition("\n")[0]
+            raise SerializationError(f"{self.name} has no JSON form: {reason}") from None
+        self._to_json = adapter.serializer.to_json
+        self._from_json = adapter.validator.validate_json
+        self.generates_defaults = _generates_defaults(adapter.core_schema)
+        """Whether reading the same JSON twice can give different values."""
+
+    def dump(self, value: T) -> bytes:
+        # Left alone, pydantic masks secrets, drops a subclass's fields and turns `inf` into null.
+        # Reading the JSON back catches all such losses, those of custom serializers included.
+        try:
+            data = self._to_json(value, by_alias=True, round_trip=True, warnings=False)
+        except (PydanticSerializationError, ValueError) as error:
+            reason = str(error).partition(":")[0]
+            raise SerializationError(
+                f"A {type(value).__name__} cannot be written as JSON for {self.name} ({reason}). "
+                "Send JSON values, dataclasses or pydantic models, and binary data as base64."
+            ) from None
+        arrives = self.load(data)
+        if arrives != value and (change := next(_changes(value, arrives, "value"), None)):
+            raise SerializationError(
+                f"A value sent as {self.name} would not arrive as it is: {change}. "
+                "Annotate the function with the value's real type, or send a plainer value."
+            )
+        return data
+
+    def load(self, data: bytes) -> T:
+        try:
+            value: T = self._from_json(data, by_name=True)
+        except ValidationError as error:
+            raise SerializationError(f"Not a valid {self.name}: {_problems(error)}") from None
+        except Exception as error:  # pydantic lets a validator's other exceptions through.
+            raise SerializationError(
+                f"Not a valid {self.name}: its validator raised {type(error).__name__}: {error}"
+            ) from error
+        return value
+
+    def extends(self, recorded: bytes, current: bytes) -> bool:
+        """Whether `current` is the value `recorded`, perhaps with fields added since."""
+        return _contains(from_json(current), from_json(recorded)) or self.equal(recorded, current)
+
+    def equal(self, one: bytes, other: bytes) -> bool:
+        """Whether two texts mean the same value, whatever their spacing or the order of a set."""
+        if one == other:
+            return True
+        try:
+            return _same_json(one, other) or not any(
+                _changes(self.load(one), self.load(other), "value")
+            )
+        except (SerializationError, ValueError):
+            return False
+
+
+class _Undeclared(ValueType[Any]):
+    """For a function known only by name, whose own annotation will shape what arrives."""
+
+    def dump(self, value: Any) -> bytes:
+        try:
+            return super().dump(value)
+        except SerializationError:
+            try:
+                parts = list(_parts(value))
+            except RecursionError:
+                raise SerializationError(
+                    "A value contains itself, or is nested too deeply."
+                ) from None
+            for part in parts:
+                value_type(type(part)).dump(part)
+            return to_json(value, by_alias=True, round_trip=True)
+
+
+@functools.cache
+def value_type(hint: Any) -> ValueType[Any]:
+    return ValueType(hint)
+
+
+def _hint_name(hint: Any) -> str:
+    return hint.__name__ if isinstance(hint, type) else str(hint).replace("typing.", "")
+
+
+def _problems(error: ValidationError) -> str:
+    """Says where and what, without quoting the input."""
+    found = error.errors(include_url=False, include_input=False)
+    lines = [
+        f"{'.'.join(map(str, each['loc']))}: {each['msg']}" if each["loc"] else each["msg"]
+        for each in found[:_MOST_PROBLEMS]
+    ]
+    if len(found) > _MOST_PROBLEMS:
+        lines.append(f"and {len(found) - _MOST_PROBLEMS} more")
+    return "; ".join(lines)
+
+
+def _generates_defaults(schema: Any) -> bool:
+    if isinstance(schema, dict):
+        factory = schema.get("default_factory")
+        if callable(factory) and factory not in _CONSTANT_FACTORIES:
+            return True
+        return any(map(_generates_defaults, schema.values()))
+    return isinstance(schema, list | tuple) and any(map(_generates_defaults, schema))
+
+
+def _parts(value: Any) -> Iterator[Any]:
+    if isinstance(value, dict):
+        value = [*value, *value.values()]
+    if type(value) in _CONTAINERS:
+        for item in value:
+            yield from _parts(item)
+    else:
+        yield value
+
+
+def _fields(value: Any) -> Mapping[Any, Any] | None:
+    if isinstance(value, BaseModel):
+        return dict(value)
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, list | tuple):
+        return dict(enumerate(value))
+    return value if isinstance(value, Mapping) else None
+
+
+def _changes(sent: Any, arrives: Any, path: str) -> Iterator[str]:
+    """Where two values differ, without quoting either."""
+    if sent == arrives:
+        return
+    before, after = _fields(sent), _fields(arrives)
+    if type(sent) is not type(arrives):
+        yield f"{path} would turn from {type(sent).__name__} into {type(arrives).__name__}"
+    elif before is None or after is None or before.keys() != after.keys():
+        yield f"{path} would change"
+    else:
+        for key, item in before.items():
+            yield from _changes(item, after[key], f"{path}.{key}")
+
+
+def _same_json(one: bytes, other: bytes) -> bool:
+    first, second = from_json(one), from_json(other)
+    return _contains(first, second) and _contains(second, first)
+
+
+def _contains(larger: Any, smaller: Any) -> bool:
+    if isinstance(smaller, dict):
+        return isinstance(larger, dict) and all(
+            key in larger and _contains(larger[key], item) for key, item in smaller.items()
+        )
+    if isinstance(smaller, list):
+        return (
+            isinstance(larger, list)
+            and len(larger) == len(smaller)
+            and all(map(_contains, larger, smaller))
+        )
+    return isinstance(larger, bool) == isinstance(smaller, bool) and bool(larger == smaller)
+
+
+UNDECLARED: ValueType[Any] = _Undeclared(Any)

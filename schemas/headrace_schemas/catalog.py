@@ -1,0 +1,22 @@
+"""Records on the compacted `D.catalog`."""
+
+from headrace_schemas.common import Record
+
+
+class DomainRecord(Record):
+    """What was fixed when the domain was created. Its key is `domain`."""
+
+    domain_id: str
+    cluster_id: str
+    partitions: int
+    partitioner: str
+    wire_version: int
+    max_payload_bytes: int
+
+
+class Checkpoint(Record):
+    """A reader's cursor in one history partition. Its key is `cursor/<reader>/<partition>`."""
+
+    offset: int
+    epoch: int
+    number: int

@@ -1,0 +1,198 @@
+"""Records on the inbox, `D.commands`.
+
+`reply_to` hears that a command was accepted or rejected, and `result_to` hears how it ended.
+An address is `<partition of D.replies>:<any text>`.
+"""
+
+from typing import Annotated, Literal
+
+from headrace_schemas.common import EnumName, Error, Payload, Record, StepRef
+from headrace_schemas.outputs import Reply
+
+IfOpen = Annotated[Literal["join", "reject", "queue", "replace"], EnumName("IfOpen")]
+
+
+class FirstSignal(Record):
+    """A signal for the run that a start creates or finds."""
+
+    name: str
+    input: Payload
+
+
+class StartOptions(Record):
+    """The less common choices of a start."""
+
+    if_open: IfOpen = "join"
+    reuse_id: bool = True
+    delay_ms: int = 0
+    timeout_ms: int = 0
+    signal: FirstSignal | None = None
+    parent: StepRef | None = None
+
+
+class Start(Record):
+    """Start a run. Version 0 means the latest."""
+
+    workflow_id: str
+    workflow: str
+    input: Payload
+    version: int = 0
+    request_id: str = ""
+    tags: tuple[str, ...] = ()
+    reply_to: str = ""
+    result_to: str = ""
+    traceparent: str = ""
+    options: StartOptions | None = None
+
+
+class Signal(Record):
+    """Hand a value to an open run."""
+
+    workflow_id: str
+    name: str
+    input: Payload
+    run_id: str = ""
+    request_id: str = ""
+    reply_to: str = ""
+
+
+class Cancel(Record):
+    """Ask a run to stop, letting it clean up. The reason is a JSON string."""
+
+    workflow_id: str
+    reason: Payload
+    run_id: str = ""
+    request_id: str = ""
+    reply_to: str = ""
+
+
+class Terminate(Record):
+    """Close a run without running its code. The reason is a JSON string."""
+
+    workflow_id: str
+    reason: Payload
+    run_id: str = ""
+    request_id: str = ""
+    reply_to: str = ""
+
+
+class Query(Record):
+    """Ask an open run a question that changes nothing."""
+
+    workflow_id: str
+    name: str
+    input: Payload
+    run_id: str = ""
+    reply_to: str = ""
+
+
+class Update(Record):
+    """Have an open run check a value, act on it and answer. `reply_to` hears the answer."""
+
+    workflow_id: str
+    name: str
+    input: Payload
+    run_id: str = ""
+    request_id: str = ""
+    reply_to: str = ""
+
+
+class Await(Record):
+    """Ask how a run ends or, by `request_key`, what became of an earlier command."""
+
+    workflow_id: str
+    run_id: str = ""
+    request_key: str = ""
+    reply_to: str = ""
+    result_to: str = ""
+
+
+class SettleToken(Record):
+    """Complete or fail the activity that handed out a task token."""
+
+    workflow_id: str
+    token: str
+    result: Payload | None = None
+    error: Error | None = None
+    request_id: str = ""
+    reply_to: str = ""
+
+
+class TaskReport(Record):
+    """What a worker or the router says about one dispatch of a step."""
+
+    workflow_id: str
+    run_id: str
+    step: int
+    dispatch: int
+
+
+class TaskCompleted(TaskReport):
+    """The attempt returned a result."""
+
+    result: Payload
+
+
+class TaskFailed(TaskReport):
+    """The attempt raised. `kinds` names the error's class and its bases."""
+
+    error: Error
+    retryable: bool = True
+    retry_after_ms: int = 0
+    kinds: tuple[str, ...] = ()
+    progress: Payload | None = None
+
+
+class TaskLease(TaskReport):
+    """Take or renew the lease. `holder` is an address unique to this execution of the task."""
+
+    holder: str
+    running_ms: int = 0
+    progress: Payload | None = None
+    token_hash: bytes = b""
+
+
+class TaskDeferred(TaskReport):
+    """The activity returned without a result: its task token will bring one."""
+
+
+class TaskReturned(TaskReport):
+    """The worker cannot run the task, or must stop. This uses no attempt."""
+
+    reason: str
+    begun: bool = False
+    progress: Payload | None = None
+
+
+class TaskUndeliverable(TaskReport):
+    """The router cannot put the task on its queue."""
+
+    reason: str
+
+
+class Answer(Record):
+    """A reply to a step of a run, from the run that it started or addressed."""
+
+    workflow_id: str
+    run_id: str
+    step: int
+    reply: Reply
+    final: bool
+
+
+class Relayed(Record):
+    """An encoded command from another partition, numbered 1, 2, 3 per source."""
+
+    source: str
+    number: int
+    command: bytes
+
+
+class Tick(Record):
+    """Moves inbox time forward when a deadline is due and nothing else arrives."""
+
+
+RunCommand = Signal | Cancel | Terminate | Query | Update | Await
+Report = TaskCompleted | TaskFailed | TaskLease | TaskDeferred | TaskReturned | TaskUndeliverable
+Addressed = Start | RunCommand | SettleToken | Report | Answer
+Command = Addressed | Relayed | Tick

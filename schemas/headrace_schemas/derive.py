@@ -1,0 +1,98 @@
+"""Derive Avro schemas from the wire types. Run this module to rewrite the `.avsc` files."""
+
+import inspect
+import json
+import types
+from pathlib import Path
+from typing import Annotated, Any, Union, get_args, get_origin
+
+import msgspec
+
+from headrace_schemas.catalog import Checkpoint, DomainRecord
+from headrace_schemas.commands import Command
+from headrace_schemas.common import Record
+from headrace_schemas.history import Claim, Frame
+from headrace_schemas.outputs import DeadLetter, Reply, StatusRecord, StepRecord, Task
+
+NAMESPACE = "headrace"
+FOLDER = Path(__file__).with_name("avsc")
+TOP_LEVEL: tuple[type[Record], ...] = (
+    *get_args(Command),
+    Claim,
+    Frame,
+    Task,
+    Reply,
+    StatusRecord,
+    StepRecord,
+    DeadLetter,
+    DomainRecord,
+    Checkpoint,
+)
+_PRIMITIVES = {
+    type(None): "null",
+    bool: "boolean",
+    int: "long",
+    float: "double",
+    str: "string",
+    bytes: "bytes",
+}
+
+
+def is_record(hint: Any) -> bool:
+    return isinstance(hint, type) and issubclass(hint, Record)
+
+
+def is_union(hint: Any) -> bool:
+    return get_origin(hint) in (Union, types.UnionType)
+
+
+def is_array(hint: Any) -> bool:
+    return get_origin(hint) in (list, tuple)
+
+
+def schema_of(record: type[Record]) -> dict[str, Any]:
+    """The complete schema of one top-level record."""
+    return {"namespace": NAMESPACE, **_record(record, set())}
+
+
+def schema_text(record: type[Record]) -> str:
+    return json.dumps(schema_of(record), indent=2) + "\n"
+
+
+def _schema(hint: Any, defined: set[str]) -> Any:
+    if hint in _PRIMITIVES:
+        return _PRIMITIVES[hint]
+    if is_record(hint):
+        return hint.__name__ if hint.__name__ in defined else _record(hint, defined)
+    if is_array(hint):
+        return {"type": "array", "items": _schema(get_args(hint)[0], defined)}
+    if is_union(hint):
+        # A default must belong to the first branch, and ours is always null.
+        branches = sorted(get_args(hint), key=lambda branch: branch is not type(None))
+        return [_schema(branch, defined) for branch in branches]
+    if get_origin(hint) is Annotated:
+        literal, (name,) = get_args(hint)
+        if name in defined:
+            return name
+        defined.add(name)
+        return {"type": "enum", "name": name, "symbols": list(get_args(literal))}
+    raise TypeError(f"{hint!r} has no Avro form")
+
+
+def _record(record: type[Record], defined: set[str]) -> dict[str, Any]:
+    defined.add(record.__name__)
+    fields = []
+    for field in msgspec.structs.fields(record):
+        entry = {"name": field.name, "type": _schema(field.type, defined)}
+        if not field.required:
+            entry["default"] = msgspec.to_builtins(field.default)
+        fields.append(entry)
+    doc = inspect.getdoc(record)
+    return {"type": "record", "name": record.__name__, "doc": doc, "fields": fields}
+
+
+if __name__ == "__main__":
+    for stale in FOLDER.glob("*.avsc"):
+        stale.unlink()
+    for each in TOP_LEVEL:
+        (FOLDER / f"{each.__name__}.avsc").write_text(schema_text(each))

@@ -1,0 +1,318 @@
+"""The events of a run's history. Those with a `run` field change what `D.status` says."""
+
+from typing import Annotated, Literal
+
+from headrace_schemas.common import ClosePolicy, EnumName, Error, Payload, Record, RunInfo, Status
+
+RequestKind = Annotated[Literal["signal", "cancel", "terminate", "wait"], EnumName("RequestKind")]
+
+
+class RunOptions(Record):
+    """The less common facts of a run."""
+
+    begin_at: int = 0
+    timeout_at: int = 0
+    timeout_ms: int = 0
+    mitigation: str = ""
+    reuse_id: bool = True
+    previous_run_id: str = ""
+
+
+class RunStarted(Record):
+    """A run's first event. Its code begins at once, unless `options.begin_at` is set."""
+
+    run: RunInfo
+    input: Payload
+    result_to: str = ""
+    options: RunOptions | None = None
+
+
+class RunBegan(Record):
+    """The delay of a run is over."""
+
+
+class RunStalled(Record):
+    """The run's code cannot go on. What happens to the run is still recorded."""
+
+    run: RunInfo
+    error: Error
+
+
+class RunResumed(Record):
+    """The code of a stalled run works again."""
+
+    run: RunInfo
+
+
+class StatePublished(Record):
+    """The run showed a value to the outside."""
+
+    run: RunInfo
+    state: Payload
+
+
+class RunClosed(Record):
+    """A run's last event. `notify` lists the waiting clients."""
+
+    run: RunInfo
+    status: Status
+    result: Payload | None = None
+    error: Error | None = None
+    state: Payload | None = None
+    next_run_id: str = ""
+    notify: tuple[str, ...] = ()
+
+
+class ActivityOptions(Record):
+    """A step's retry policy and timeouts. A step without options has these defaults."""
+
+    max_attempts: int = 10
+    first_delay_ms: int = 1000
+    backoff: float = 2.0
+    max_delay_ms: int = 60_000
+    jitter: float = 0.2
+    non_retryable: tuple[str, ...] = ()
+    queue_timeout_ms: int = 0
+    attempt_timeout_ms: int = 0
+    total_timeout_ms: int = 0
+
+
+class ActivityScheduled(Record):
+    """The code called an activity, and its first attempt is dispatched. No queue means local."""
+
+    step: int
+    activity: str
+    version: int
+    queue: str
+    input: Payload
+    options: ActivityOptions | None = None
+
+
+class AttemptDispatched(Record):
+    """A later attempt is dispatched."""
+
+    step: int
+    attempt: int
+
+
+class AttemptLeased(Record):
+    """A worker holds the attempt. A quick attempt needs no lease."""
+
+    step: int
+    attempt: int
+    holder: str
+    started_at: int
+
+
+class AttemptProgressed(Record):
+    """The activity reported progress, which its next attempt would receive."""
+
+    step: int
+    activity: str
+    attempt: int
+    progress: Payload
+
+
+class TokenIssued(Record):
+    """The attempt handed out a task token with this SHA-256."""
+
+    step: int
+    token_hash: bytes
+
+
+class AttemptDeferred(Record):
+    """The attempt left its worker, and waits for its task token."""
+
+    step: int
+
+
+class AttemptFailed(Record):
+    """An attempt ended badly and another follows. One that was handed back is not `counted`."""
+
+    step: int
+    activity: str
+    attempt: int
+    error: Error
+    retry_at: int
+    counted: bool = True
+
+
+class ActivityCompleted(Record):
+    """The step's result."""
+
+    step: int
+    activity: str
+    attempt: int
+    result: Payload
+
+
+class ActivityFailed(Record):
+    """The step ended without a result."""
+
+    step: int
+    activity: str
+    attempt: int
+    error: Error
+
+
+class TimerStarted(Record):
+    """The code began to sleep, or set a timeout."""
+
+    step: int
+    due_at: int
+
+
+class TimerFired(Record):
+    """Inbox time reached the timer."""
+
+    step: int
+
+
+class StepCancelled(Record):
+    """The code no longer wants the step. An attempt or a child under way still reports its end."""
+
+    step: int
+
+
+class SignalReceived(Record):
+    """A signal reached the run."""
+
+    name: str
+    input: Payload
+    request_id: str = ""
+
+
+class SignalRefused(Record):
+    """The code read a signal whose value does not fit its type, and passed over it."""
+
+    name: str
+    error: Error
+
+
+class CancelRequested(Record):
+    """Someone asked the run to stop."""
+
+    reason: Payload
+    request_id: str = ""
+
+
+class UpdateAccepted(Record):
+    """An update passed its validator."""
+
+    request_id: str
+    name: str
+    input: Payload
+
+
+class UpdateFinished(Record):
+    """The handler of an update returned or failed."""
+
+    request_id: str
+    name: str
+    result: Payload | None = None
+    error: Error | None = None
+
+
+class ChildRequested(Record):
+    """The code asked for a child run."""
+
+    step: int
+    workflow: str
+    workflow_id: str
+    run_id: str
+    input: Payload
+    on_parent_close: ClosePolicy
+
+
+class ChildStarted(Record):
+    """The child's partition accepted it."""
+
+    step: int
+
+
+class ChildClosed(Record):
+    """The child ended, or was rejected."""
+
+    step: int
+    workflow: str
+    workflow_id: str
+    run_id: str
+    status: Status
+    result: Payload | None = None
+    error: Error | None = None
+
+
+class RequestSent(Record):
+    """The code addressed another run."""
+
+    step: int
+    kind: RequestKind
+    workflow_id: str
+    run_id: str
+    name: str
+    input: Payload
+
+
+class RequestAnswered(Record):
+    """The other run's partition answered."""
+
+    step: int
+    run_id: str
+    status: Status
+    result: Payload | None = None
+    error: Error | None = None
+
+
+class DefaultsFilled(Record):
+    """The nth value with generated defaults that the code read, as it saw it."""
+
+    ordinal: int
+    value: Payload
+
+
+class PatchMarked(Record):
+    """The code took the new side of `ctx.patched`."""
+
+    patch: str
+
+
+class MemoRecorded(Record):
+    """The first phase of a job left a value for its second."""
+
+    memo: Payload
+
+
+# Writers try the branches of a union in order, so the commonest come first.
+Event = (
+    ActivityScheduled
+    | ActivityCompleted
+    | RunStarted
+    | RunClosed
+    | TimerStarted
+    | TimerFired
+    | SignalReceived
+    | StepCancelled
+    | ChildRequested
+    | ChildStarted
+    | ChildClosed
+    | AttemptLeased
+    | AttemptProgressed
+    | AttemptFailed
+    | AttemptDispatched
+    | AttemptDeferred
+    | TokenIssued
+    | ActivityFailed
+    | RequestSent
+    | RequestAnswered
+    | UpdateAccepted
+    | UpdateFinished
+    | StatePublished
+    | CancelRequested
+    | SignalRefused
+    | DefaultsFilled
+    | PatchMarked
+    | MemoRecorded
+    | RunBegan
+    | RunStalled
+    | RunResumed
+)

@@ -1,0 +1,92 @@
+"""Records on `D.history`: a frame is all that a decider concluded from a batch of commands."""
+
+from headrace_schemas.common import Record
+from headrace_schemas.events import Event
+from headrace_schemas.outputs import DeadLetter, Reply, Task
+
+
+class Claim(Record):
+    """A decider takes the partition. The offset of this record is its epoch."""
+
+    owner: str
+
+
+class Decision(Record):
+    """Consecutive events of one run. The first has the number `seq`, counted from 1."""
+
+    workflow_id: str
+    run_id: str
+    seq: int
+    at: int
+    events: list[Event]
+
+
+class Message(Record):
+    """An encoded command for the router to relay to an inbox partition."""
+
+    workflow_id: str
+    partition: int
+    number: int
+    command: bytes
+
+
+class MessageTaken(Record):
+    """The partition has acted on its source's messages up to this number."""
+
+    source: str
+    number: int
+
+
+class Waiting(Record):
+    """A caller waits for a run's end or, with `request_key`, for the answer to an update."""
+
+    run_id: str
+    address: str
+    request_key: str = ""
+
+
+class RequestSeen(Record):
+    """A request took effect without an event that names it."""
+
+    workflow_id: str
+    request_key: str
+    run_id: str
+    at: int
+
+
+class Held(Record):
+    """A command is put aside: until its run appears, or behind the open run with its id."""
+
+    ticket: int
+    workflow_id: str
+    command: bytes
+    until: int = 0
+    queued_run_id: str = ""
+
+
+class Released(Record):
+    """A held command is taken up again."""
+
+    ticket: int
+
+
+Entry = (
+    Decision
+    | Reply
+    | Task
+    | Message
+    | MessageTaken
+    | Waiting
+    | RequestSeen
+    | Held
+    | Released
+    | DeadLetter
+)
+
+
+class Frame(Record):
+    """Entries that count together, and the inbox offset and time from which to go on."""
+
+    inbox_offset: int
+    inbox_time: int
+    entries: list[Entry]

@@ -1,0 +1,133 @@
+"""Avro single-object encoding of the wire types."""
+
+import functools
+from collections.abc import Callable
+from io import BytesIO
+from typing import Any, NamedTuple, TypeVar, get_args, get_origin
+
+import fastavro
+import msgspec
+from fastavro.schema import fingerprint, to_parsing_canonical_form
+
+from headrace_schemas.derive import NAMESPACE, TOP_LEVEL, is_array, is_record, is_union, schema_of
+from headrace_schemas.common import Record
+
+MAGIC = b"\xc3\x01"
+_HEADER_BYTES = 10
+_asdict = msgspec.structs.asdict
+
+R = TypeVar("R", bound=Record)
+Convert = Callable[[Any], Any]
+
+
+class WireError(ValueError):
+    """Bytes that are not the record they should be."""
+
+
+class _Shape(NamedTuple):
+    """Converts between our types and fastavro's dicts. None stands for "as it is"."""
+
+    lower: Convert
+    lift: Convert
+
+
+@functools.cache
+def _shape(hint: Any) -> _Shape | None:
+    if is_record(hint):
+        return _record_shape(hint)
+    if is_union(hint):
+        return _union_shape([branch for branch in get_args(hint) if is_record(branch)])
+    if not is_array(hint):
+        return None
+    collect, item = get_origin(hint), _shape(get_args(hint)[0])
+    if item is None:
+        return _Shape(list, collect)
+    lower, lift = item
+    return _Shape(
+        lambda items: [*map(lower, items)] if items else [],
+        lambda items: collect(map(lift, items)) if items else collect(),
+    )
+
+
+def _record_shape(record: type[Record]) -> _Shape:
+    shapes = {field.name: _shape(field.type) for field in msgspec.structs.fields(record)}
+    lowerers = [(name, shape.lower) for name, shape in shapes.items() if shape]
+    lifters = [(name, shape.lift) for name, shape in shapes.items() if shape]
+
+    def lower(value: Record) -> dict[str, Any]:
+        fields = _asdict(value)
+        for name, convert in lowerers:
+            if (field := fields[name]) is not None:
+                fields[name] = convert(field)
+        return fields
+
+    def lift(fields: dict[str, Any]) -> Record:
+        for name, convert in lifters:
+            if (field := fields[name]) is not None:
+                fields[name] = convert(field)
+        return record(*fields.values())
+
+    return _Shape(lower, lift)
+
+
+def _union_shape(records: list[type[Record]]) -> _Shape:
+    # Given a bare dict, fastavro would pick the first branch of the same shape. So name the branch.
+    named = [
+        (record, f"{NAMESPACE}.{record.__name__}", _record_shape(record)) for record in records
+    ]
+    by_type = {record: (name, shape.lower) for record, name, shape in named}
+    by_name = {name: shape.lift for _, name, shape in named}
+
+    def lower(value: Record) -> tuple[str, Any]:
+        name, convert = by_type[type(value)]
+        return name, convert(value)
+
+    return _Shape(lower, lambda branch: by_name[branch[0]](branch[1]))
+
+
+class _Format(NamedTuple):
+    header: bytes
+    schema: Any
+    shape: _Shape
+
+
+def _format(record: type[Record]) -> _Format:
+    schema = schema_of(record)
+    digest = fingerprint(to_parsing_canonical_form(schema), "CRC-64-AVRO")
+    header = MAGIC + bytes.fromhex(digest)
+    return _Format(header, fastavro.parse_schema(schema), _record_shape(record))
+
+
+_BY_TYPE = {record: _format(record) for record in TOP_LEVEL}
+_BY_HEADER = {each.header: each for each in _BY_TYPE.values()}
+
+
+def encode(record: Record) -> bytes:
+    header, schema, shape = _BY_TYPE[type(record)]
+    buffer = BytesIO()
+    buffer.write(header)
+    fastavro.schemaless_writer(buffer, schema, shape.lower(record))
+    return buffer.getvalue()
+
+
+def decode_any(data: bytes) -> Record:
+    buffer = BytesIO(data)
+    header = buffer.read(_HEADER_BYTES)
+    known = _BY_HEADER.get(header)
+    if known is None:
+        raise WireError(f"no schema that this release knows has the header {header.hex()!r}")
+    try:
+        fields = fastavro.schemaless_reader(buffer, known.schema, None, True)
+    except Exception as error:  # Damaged input raises many types, MemoryError among them.
+        raise WireError(f"damaged Avro record ({type(error).__name__})") from error
+    if buffer.tell() != len(data):
+        raise WireError("damaged Avro record (bytes follow its end)")
+    record: Record = known.shape.lift(fields)
+    return record
+
+
+def decode(data: bytes, expected: type[R]) -> R:
+    record = decode_any(data)
+    if not isinstance(record, expected):
+        raise WireError(f"expected a {expected.__name__}, found a {type(record).__name__}")
+    return record
