@@ -19,10 +19,14 @@ def stop_on_signals(then: Callable[[], None] = lambda: None) -> threading.Event:
     """An event that SIGTERM and SIGINT set."""
     stopping = threading.Event()
 
-    def stop(*_: object) -> None:
+    def stop() -> None:
+        stopping.set()
+        then()
+
+    def on_signal(*_: object) -> None:
         # Setting an event takes a lock that the interrupted code may hold.
-        threading.Thread(target=lambda: (stopping.set(), then()), daemon=True).start()
+        threading.Thread(target=stop, daemon=True).start()
 
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, stop)
+        signal.signal(number, on_signal)
     return stopping

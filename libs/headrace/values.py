@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
@@ -96,9 +96,12 @@ class _Undeclared(ValueType[Any]):
             return to_json(value, by_alias=True, round_trip=True)
 
 
-@functools.cache
 def value_type(hint: Any) -> ValueType[Any]:
-    return ValueType(hint)
+    # `int | str` equals `str | int`, and `Annotated` can hold what has no hash: cache only classes.
+    return _class_type(hint) if isinstance(hint, type) else ValueType(hint)
+
+
+_class_type: Callable[[Any], ValueType[Any]] = functools.lru_cache(maxsize=1024)(ValueType)
 
 
 def _hint_name(hint: Any) -> str:

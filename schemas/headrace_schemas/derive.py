@@ -85,7 +85,7 @@ def _record(record: type[Record], defined: set[str]) -> dict[str, Any]:
     for field in msgspec.structs.fields(record):
         entry = {"name": field.name, "type": _schema(field.type, defined)}
         if not field.required:
-            entry["default"] = msgspec.to_builtins(field.default)
+            entry["default"] = [] if field.default == () else msgspec.to_builtins(field.default)
         fields.append(entry)
     doc = inspect.getdoc(record)
     return {"type": "record", "name": record.__name__, "doc": doc, "fields": fields}

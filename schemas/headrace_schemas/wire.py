@@ -9,8 +9,8 @@ import fastavro
 import msgspec
 from fastavro.schema import fingerprint, to_parsing_canonical_form
 
-from headrace_schemas.derive import NAMESPACE, TOP_LEVEL, is_array, is_record, is_union, schema_of
 from headrace_schemas.common import Record
+from headrace_schemas.derive import NAMESPACE, TOP_LEVEL, is_array, is_record, is_union, schema_of
 
 MAGIC = b"\xc3\x01"
 _HEADER_BYTES = 10

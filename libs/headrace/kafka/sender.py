@@ -1,5 +1,6 @@
 """Producing in batches that size themselves: at once when idle, gathered while one is in flight."""
 
+import functools
 import threading
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -35,9 +36,8 @@ class Sender:
     """Sends a batch and waits for Kafka, through any outage. For one thread at a time."""
 
     def __init__(self, connection: Connection, *, report_successes: bool = False) -> None:
-        self._make_producer = lambda: connection.producer(
-            {"delivery.report.only.error": not report_successes}
-        )
+        rules = {"delivery.report.only.error": not report_successes}
+        self._make_producer = functools.partial(connection.producer, rules)
         self._producer = self._make_producer()
         self._deliveries: list[Delivery] = []
         self._abandoned = threading.Event()
