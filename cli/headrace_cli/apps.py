@@ -1,0 +1,92 @@
+"""Finds the user's `App` from the APP argument."""
+
+import importlib
+import sys
+import traceback
+from pathlib import Path
+from types import ModuleType
+
+from headrace import App
+from headrace.errors import ConfigurationError
+
+_FORMS = "APP is a file (shop.py), a module (shop) or either with an attribute (shop:app)."
+
+
+def load_app(target: str) -> App:
+    source, _, attribute = target.partition(":")
+    _make_importable(Path.cwd())
+    is_file = source.endswith(".py") or "/" in source
+    module = _import_file(Path(source)) if is_file else _import_module(source)
+    return _named_app(module, source, attribute) if attribute else _only_app(module, source)
+
+
+def _make_importable(folder: Path) -> None:
+    if str(folder) not in sys.path:
+        sys.path.insert(0, str(folder))
+
+
+def _import_file(file: Path) -> ModuleType:
+    """Import it under the name that its neighbours use, so that there is only one copy of it."""
+    if not file.is_file() or file.suffix != ".py":
+        raise ConfigurationError(f"There is no Python file {file}. {_FORMS}")
+    path = file.resolve()
+    root = next(folder for folder in path.parents if not (folder / "__init__.py").exists())
+    name = ".".join(path.relative_to(root).with_suffix("").parts).removesuffix(".__init__")
+    _make_importable(root)
+    module = _import_module(name)
+    origin = getattr(module, "__file__", None)
+    if origin is None or Path(origin).resolve() != path:
+        raise ConfigurationError(
+            f"{file} cannot be imported, because another module is called {name!r}. "
+            "Rename the file."
+        )
+    return module
+
+
+def _import_module(name: str) -> ModuleType:
+    if not all(name.split(".")):
+        raise ConfigurationError(f"{name!r} is not a module name. {_FORMS}")
+    try:
+        return importlib.import_module(name)
+    except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
+            raise ConfigurationError(
+                f"There is no module {name!r} here or among the installed packages. {_FORMS}"
+            ) from None
+        raise ConfigurationError(
+            f"Importing {name!r} failed{_place_of(error)}: {type(error).__name__}: {error}"
+        ) from error
+
+
+def _place_of(error: Exception) -> str:
+    """The top-level statement that raised. A syntax error has none, and names its own place."""
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        if frame.name.startswith("_find_and_load") or frame.name == "import_module":
+            break
+        if frame.name == "<module>":
+            return f" at {frame.filename}, line {frame.lineno}"
+    return ""
+
+
+def _named_app(module: ModuleType, source: str, attribute: str) -> App:
+    if not hasattr(module, attribute):
+        raise ConfigurationError(
+            f"{source} has no attribute {attribute!r}. Name the variable that holds the App."
+        )
+    app = getattr(module, attribute)
+    if not isinstance(app, App):
+        raise ConfigurationError(
+            f"{source}:{attribute} is a {type(app).__name__}, not a headrace.App. "
+            "Name the variable that holds the App."
+        )
+    return app
+
+
+def _only_app(module: ModuleType, source: str) -> App:
+    names = {id(value): name for name, value in vars(module).items() if isinstance(value, App)}
+    if not names:
+        raise ConfigurationError(f'{source} defines no App. Add one: app = headrace.App("shop").')
+    if len(names) > 1:
+        choices = " or ".join(f"{source}:{name}" for name in names.values())
+        raise ConfigurationError(f"{source} defines several apps. Choose {choices}.")
+    return _named_app(module, source, *names.values())

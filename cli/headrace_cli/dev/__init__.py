@@ -1,0 +1,1 @@
+"""`headrace dev`: a whole deployment as the children of one process."""

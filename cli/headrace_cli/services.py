@@ -1,0 +1,209 @@
+"""The commands that make up a deployment: `init`, the three services and the worker."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from headrace_cli.options import (
+    DEFAULT_DATA,
+    DEFAULT_HTTP_PORT,
+    FOLDER,
+    PORT,
+    brokers_option,
+    domain_option,
+    log_level_option,
+    settings_from,
+)
+
+if TYPE_CHECKING:
+    from headrace import App
+    from headrace.settings import Settings
+
+
+def app_and_settings(target: str, brokers: str | None, domain: str | None) -> tuple[App, Settings]:
+    from headrace_cli.apps import load_app
+
+    app = load_app(target)
+    return app, settings_from(brokers=brokers, domain=domain, default_domain=app.name)
+
+
+def cache_folder(data: Path, service: str, settings: Settings) -> Path:
+    return data / service / str(settings.domain)
+
+
+def _settings(target: str | None, brokers: str | None, domain: str | None) -> Settings:
+    if target is None:
+        return settings_from(brokers=brokers, domain=domain)
+    return app_and_settings(target, brokers, domain)[1]
+
+
+@click.command()
+@click.argument("target", metavar="APP")
+@click.option(
+    "--partitions",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Partitions of a new domain. The count cannot change later.",
+)
+@click.option("--queue", "queues", multiple=True, metavar="NAME", help="A queue beyond the app's.")
+@brokers_option
+@domain_option
+def init(
+    target: str,
+    partitions: int | None,
+    queues: tuple[str, ...],
+    brokers: str | None,
+    domain: str | None,
+) -> None:
+    """Create or check a domain's topics. Safe to repeat.
+
+    \b
+    Example:
+      headrace init shop.py --partitions 12 --queue site-ams --queue site-lis
+    """
+    from headrace.kafka.provision import provision
+
+    app, settings = app_and_settings(target, brokers, domain)
+    for topic in provision(settings, sorted({*app.queues, *queues}), partitions):
+        click.echo(f"Created {topic}")
+    click.echo(f"Domain {settings.domain} is set up on {settings.brokers}.")
+
+
+@click.command()
+@click.argument("target", metavar="APP")
+@click.option(
+    "--data",
+    type=FOLDER,
+    metavar="DIR",
+    help="Its cache, one per decider.  [default: .headrace/decider/DOMAIN]",
+)
+@brokers_option
+@domain_option
+@log_level_option
+def decider(
+    target: str, data: Path | None, brokers: str | None, domain: str | None, log_level: str
+) -> None:
+    """Run workflow code and write history.
+
+    \b
+    Example:
+      headrace decider shop.py --data /var/cache/headrace
+    """
+    from headrace_cli.claims import claim_folder
+    from headrace_cli.logs import configure_logging
+    from headrace_decider import serve
+
+    app, settings = app_and_settings(target, brokers, domain)
+    configure_logging(log_level)
+    data = data or cache_folder(DEFAULT_DATA, "decider", settings)
+    with claim_folder(data):
+        serve(app, settings, data)
+
+
+@click.command()
+@click.argument("target", metavar="[APP]", required=False)
+@brokers_option
+@domain_option
+@log_level_option
+def router(target: str | None, brokers: str | None, domain: str | None, log_level: str) -> None:
+    """Send the tasks and replies that history calls for.
+
+    APP serves only to name the domain.
+
+    \b
+    Example:
+      headrace router --domain shop
+    """
+    from headrace_activity_router import serve
+    from headrace_cli.logs import configure_logging
+
+    settings = _settings(target, brokers, domain)
+    configure_logging(log_level)
+    serve(settings)
+
+
+@click.command()
+@click.argument("target", metavar="[APP]", required=False)
+@click.option("--host", default="127.0.0.1", show_default=True, help="Address of the HTTP API.")
+@click.option(
+    "--port", type=PORT, metavar="N", default=DEFAULT_HTTP_PORT, show_default=True, help="Its port."
+)
+@click.option(
+    "--data",
+    type=FOLDER,
+    metavar="DIR",
+    help="Where the index is kept.  [default: .headrace/projector/DOMAIN]",
+)
+@brokers_option
+@domain_option
+@log_level_option
+def projector(
+    target: str | None,
+    host: str,
+    port: int,
+    data: Path | None,
+    brokers: str | None,
+    domain: str | None,
+    log_level: str,
+) -> None:
+    """Index history, publish status and serve the HTTP API.
+
+    APP serves only to name the domain.
+
+    \b
+    Example:
+      headrace projector --domain shop --port 8233
+    """
+    from headrace_cli.claims import claim_folder, require_free_port
+    from headrace_cli.logs import configure_logging
+    from headrace_history_projector import serve
+
+    settings = _settings(target, brokers, domain)
+    configure_logging(log_level)
+    data = data or cache_folder(DEFAULT_DATA, "projector", settings)
+    with claim_folder(data):
+        require_free_port(port, "--port", host)
+        serve(settings, data, host, port)
+
+
+@click.command()
+@click.argument("target", metavar="APP")
+@click.option(
+    "--queue",
+    "queues",
+    multiple=True,
+    metavar="NAME",
+    help="A queue to serve.  [default: all of the app's]",
+)
+@click.option(
+    "--concurrency", type=click.IntRange(min=1), metavar="N", help="The most tasks to run at once."
+)
+@brokers_option
+@domain_option
+@log_level_option
+def worker(
+    target: str,
+    queues: tuple[str, ...],
+    concurrency: int | None,
+    brokers: str | None,
+    domain: str | None,
+    log_level: str,
+) -> None:
+    """Run activities from one or more queues.
+
+    \b
+    Example:
+      headrace worker shop.py --queue site-ams --concurrency 20
+    """
+    from headrace.worker import serve
+    from headrace_cli.logs import configure_logging
+
+    app, settings = app_and_settings(target, brokers, domain)
+    configure_logging(log_level)
+    serve(app, settings, queues, concurrency)
+
+
+COMMANDS = [init, decider, router, projector, worker]

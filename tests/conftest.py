@@ -1,0 +1,104 @@
+"""Fixtures for tests against a real Kafka.
+
+They import the support code when they run, so that unit tests do not pay for it.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from support.cluster import Cluster, Role
+    from support.processes import Process
+
+LOG_TAIL_CHARS = 8000
+
+# The processes of each live fixture, so that a failure can show their logs.
+_watched: dict[object, list[Any]] = {}
+
+
+def pytest_configure() -> None:
+    """Keep a developer's own settings out: no test may reach their cluster."""
+    for name in [name for name in os.environ if name.startswith("HEADRACE_")]:
+        del os.environ[name]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport() -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    if report.failed:
+        for processes in _watched.values():
+            for process in processes:
+                tail = process.log.read_text(errors="replace")[-LOG_TAIL_CHARS:]
+                report.sections.append((f"Captured {process.log}", tail))
+    return report
+
+
+def _watch(request: pytest.FixtureRequest, processes: list[Any]) -> None:
+    """Kill `processes`, and any added to the list later, when the fixture ends."""
+    key = object()
+    _watched[key] = processes
+
+    def kill() -> None:
+        for process in _watched.pop(key):
+            process.kill()
+
+    request.addfinalizer(kill)
+
+
+@pytest.fixture(scope="session")
+def brokers(tmp_path_factory: pytest.TempPathFactory) -> Iterator[str]:
+    """The address of a real Kafka that all tests share. Each test keeps to its own domain."""
+    from headrace_cli.broker import LocalBroker
+    from headrace_cli.claims import free_port
+
+    with LocalBroker(tmp_path_factory.mktemp("kafka"), free_port()) as broker:
+        yield broker.address
+
+
+def _cluster_factory(
+    request: pytest.FixtureRequest, brokers: str, tmp_path_factory: pytest.TempPathFactory
+) -> Callable[..., Cluster]:
+    """Call it with an app to get a `Cluster` on a fresh domain, with `roles` started and ready."""
+    from support.cluster import ROLES, Cluster
+
+    def start(
+        app: str | Path,
+        *,
+        roles: Iterable[Role] = ROLES,
+        partitions: int | None = None,
+        queues: Iterable[str] = (),
+        env: Mapping[str, str] | None = None,
+    ) -> Cluster:
+        cluster = Cluster(app, brokers, tmp_path_factory.mktemp("cluster"), env)
+        _watch(request, cluster.services)
+        cluster.init(partitions, queues)
+        cluster.start(roles)
+        return cluster
+
+    return start
+
+
+start_cluster = pytest.fixture(_cluster_factory, name="start_cluster")
+start_module_cluster = pytest.fixture(_cluster_factory, name="start_module_cluster", scope="module")
+
+
+@pytest.fixture
+def spawn(request: pytest.FixtureRequest, tmp_path: Path) -> Callable[..., Process]:
+    """Call it with the arguments of a long-running `headrace` command, to run it in `tmp_path`."""
+    from support.processes import Process
+
+    processes: list[Process] = []
+    _watch(request, processes)
+
+    def start(*arguments: object, **options: Any) -> Process:
+        log = tmp_path / f"{arguments[0]}-{len(processes) + 1}.log"
+        processes.append(Process(*arguments, log=log, **options))
+        return processes[-1]
+
+    return start
