@@ -1,0 +1,141 @@
+"""Reading runs through the history-projector's HTTP API. None of this needs Kafka."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator
+from typing import TYPE_CHECKING, TypeVar
+
+from headrace.errors import (
+    ConfigurationError,
+    ErrorInfo,
+    RunNotFoundError,
+    UnavailableError,
+)
+from headrace.settings import Settings
+from headrace.views import (
+    DOMAIN_HEADER,
+    HistoryEvent,
+    HistoryPage,
+    RunDescription,
+    RunPage,
+    RunSummary,
+    View,
+)
+
+if TYPE_CHECKING:
+    import httpx
+
+V = TypeVar("V", bound=View)
+_PAGE_SIZE = 1000
+_CONNECT_SECONDS = 3
+_ANSWER_SECONDS = 30
+_REMEDY = "Start it with `headrace dev` or `headrace projector`, or set HEADRACE_API_URL."
+
+
+class Api:
+    """The index trails history a little, but holds every change whose status was published."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._url, self._domain = settings.api_url, settings.domain
+        self._http: httpx.AsyncClient | None = None
+
+    async def describe(self, workflow_id: str, run_id: str | None = None) -> RunDescription:
+        """Without `run_id`: the open run, else the latest, else the latest rejected start."""
+        return await self._get("run", RunDescription, workflow_id=workflow_id, run_id=run_id)
+
+    async def history(
+        self, workflow_id: str, run_id: str | None = None
+    ) -> AsyncIterator[HistoryEvent]:
+        """The events so far of the run that `describe` would pick."""
+        after = None
+        while True:
+            page = await self._get(
+                "run/history",
+                HistoryPage,
+                workflow_id=workflow_id,
+                run_id=run_id,
+                after=after,
+                limit=_PAGE_SIZE,
+            )
+            for event in page.events:
+                yield event
+            if page.next is None:
+                return
+            run_id, after = page.run_id, page.next
+
+    async def runs(
+        self,
+        *,
+        status: str | None = None,
+        workflow: str | None = None,
+        tag: str | None = None,
+        prefix: str | None = None,
+        limit: int | None = None,
+    ) -> AsyncIterator[RunSummary]:
+        """The runs that match, newest first. `prefix` is the beginning of a workflow id."""
+        filters = {"status": status, "workflow": workflow, "tag": tag, "prefix": prefix}
+        after, count = None, 0
+        while limit is None or count < limit:
+            size = _PAGE_SIZE if limit is None else min(_PAGE_SIZE, limit - count)
+            page = await self._get("runs", RunPage, after=after, limit=size, **filters)
+            for run in page.runs:
+                yield run
+            if page.next is None:
+                return
+            after, count = page.next, count + len(page.runs)
+
+    async def close(self) -> None:
+        if self._http is not None:
+            await self._http.aclose()
+            self._http = None
+
+    async def _get(self, path: str, view: type[V], **query: str | int | None) -> V:
+        import httpx
+
+        given = {name: value for name, value in query.items() if value is not None}
+        try:
+            response = await self._client().get(f"api/v1/{path}", params=given)
+        except (httpx.InvalidURL, httpx.UnsupportedProtocol) as error:
+            raise ConfigurationError(f"Cannot ask the HTTP API at {self._url!r}: {error}") from None
+        except httpx.HTTPError as error:
+            cause = str(error) or type(error).__name__
+            raise UnavailableError(
+                f"Cannot reach the HTTP API at {self._url} ({cause}). {_REMEDY}"
+            ) from None
+        self._check(response)
+        return view.from_json(response.content)
+
+    def _client(self) -> httpx.AsyncClient:
+        import httpx
+
+        if self._http is None:
+            self._http = httpx.AsyncClient(
+                base_url=self._url,
+                timeout=httpx.Timeout(_ANSWER_SECONDS, connect=_CONNECT_SECONDS),
+                # A proxy named in the environment cannot reach this machine's loopback.
+                trust_env=httpx.URL(self._url).host not in ("127.0.0.1", "::1", "localhost"),
+            )
+        return self._http
+
+    def _check(self, response: httpx.Response) -> None:
+        code, served = response.status_code, response.headers.get(DOMAIN_HEADER)
+        if served is None:
+            raise UnavailableError(
+                f"What answers at {self._url} (HTTP {code}) is not Headrace's API. {_REMEDY}"
+            )
+        if self._domain not in (None, served):
+            raise UnavailableError(
+                f"The HTTP API at {self._url} serves the domain {served!r}, not {self._domain!r}. "
+                "Set HEADRACE_API_URL to the address of this domain's projector."
+            )
+        if code == 200:
+            return
+        try:
+            problem = ErrorInfo(**response.json()["detail"])
+        except (ValueError, KeyError, TypeError):
+            problem = ErrorInfo(f"HTTP {code}", response.text[:200])
+        if problem.type == "RunNotFound":
+            raise RunNotFoundError(problem)
+        if code == 422:
+            raise ValueError(problem.message)
+        raise UnavailableError(f"The HTTP API at {self._url} cannot answer. {problem}")

@@ -1,0 +1,297 @@
+"""Runs, events and status as plain JSON: what the HTTP API serves and subscribers read."""
+
+import dataclasses
+import json
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from typing import Any, Literal, Self
+
+import msgspec
+from pydantic import BaseModel, ConfigDict
+
+from headrace.errors import ErrorInfo, SerializationError
+from headrace.payloads import Payloads
+from headrace_schemas import wire
+from headrace_schemas.common import Error, Payload, Record, RunStatus, StepRef
+from headrace_schemas.events import Event
+from headrace_schemas.outputs import StatusRecord, StepRecord
+
+DOMAIN_HEADER = "Headrace-Domain"
+"""Every answer of the HTTP API names its domain in this header."""
+UNREADABLE = "$unreadable"
+"""The only key of the object that stands in for a payload that cannot be shown."""
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_LAST_MS = 253_402_300_799_999  # The end of the year 9999, where `datetime` stops.
+_Show = Callable[[Payload | None, Payloads], Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Parent:
+    """The step that started a child run."""
+
+    workflow_id: str
+    run_id: str
+    step: int
+
+
+class View(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    @classmethod
+    def from_json(cls, data: bytes) -> Self:
+        # pydantic's own parser would refuse a payload that was nested to its limit already.
+        try:
+            return cls.model_validate(json.loads(data))
+        except (ValueError, RecursionError) as error:
+            raise SerializationError(f"Not the JSON of a {cls.__name__}.") from error
+
+    def to_json(self) -> bytes:
+        return msgspec.json.encode(self, enc_hook=dict)
+
+
+class StatusEvent(View):
+    """A change of a run. It may arrive twice, and `(run_id, seq)` identifies it."""
+
+    workflow_id: str
+    run_id: str
+    seq: int
+    workflow: str
+    version: int
+    status: RunStatus
+    at: datetime
+    request_id: str | None = None
+    tags: tuple[str, ...] = ()
+    parent: Parent | None = None
+    result: Any = None
+    error: ErrorInfo | None = None
+    state: Any = None
+    next_run_id: str | None = None
+    traceparent: str | None = None
+
+    @classmethod
+    def from_record(cls, record: StatusRecord, payloads: Payloads) -> Self:
+        return cls(**_status_fields(record, payloads, plain_value))
+
+
+class StepEvent(View):
+    """A step's outcome or progress. `value` is its result, or its report."""
+
+    workflow_id: str
+    run_id: str
+    seq: int
+    step: int
+    kind: Literal["activity", "child"]
+    name: str
+    attempt: int
+    outcome: Literal["completed", "failed", "retrying", "progress"]
+    at: datetime
+    value: Any = None
+    error: ErrorInfo | None = None
+
+    @classmethod
+    def from_record(cls, record: StepRecord, payloads: Payloads) -> Self:
+        return cls(**_step_fields(record, payloads, plain_value))
+
+
+class RunSummary(View):
+    workflow_id: str
+    run_id: str
+    workflow: str
+    version: int
+    status: RunStatus
+    started_at: datetime
+    closed_at: datetime | None = None
+    tags: tuple[str, ...] = ()
+
+
+class OpenActivity(View):
+    """An activity without an outcome yet. A local one has no queue."""
+
+    step: int
+    activity: str
+    queue: str | None
+    scheduled_at: datetime
+    state: Literal["dispatched", "running", "retrying", "deferred"]
+    attempt: int
+    last_error: ErrorInfo | None = None
+    next_retry_at: datetime | None = None
+    progress: Any = None
+
+
+class OpenTimer(View):
+    step: int
+    due_at: datetime
+
+
+class OpenChild(View):
+    step: int
+    workflow: str
+    workflow_id: str
+    run_id: str
+
+
+class OpenRequest(View):
+    """A signal, cancel, terminate or wait that another run has not answered yet."""
+
+    step: int
+    kind: str
+    workflow_id: str
+
+
+class WaitingFor(View):
+    """The oldest of a run's open steps. `open_steps` counts them all."""
+
+    open_steps: int = 0
+    activities: tuple[OpenActivity, ...] = ()
+    timers: tuple[OpenTimer, ...] = ()
+    children: tuple[OpenChild, ...] = ()
+    requests: tuple[OpenRequest, ...] = ()
+    begin_at: datetime | None = None
+
+
+class RunDescription(RunSummary):
+    """`error` says why the run failed, was rejected or is stalled."""
+
+    events: int
+    input: Any = None
+    result: Any = None
+    error: ErrorInfo | None = None
+    state: Any = None
+    request_id: str | None = None
+    parent: Parent | None = None
+    previous_run_id: str | None = None
+    next_run_id: str | None = None
+    cancel_requested: bool = False
+    waiting_for: WaitingFor = WaitingFor.model_construct()
+
+
+class HistoryEvent(View):
+    seq: int
+    at: datetime
+    type: str
+    fields: dict[str, Any]
+
+    @classmethod
+    def from_event(cls, seq: int, at: int, event: Event, payloads: Payloads) -> Self:
+        fields = _plain(event, payloads)
+        return cls(seq=seq, at=instant(at), type=type(event).__name__, fields=fields)
+
+
+class RunPage(View):
+    """Newest first. Pass `next` as `after` for the following page."""
+
+    runs: tuple[RunSummary, ...]
+    next: str | None = None
+
+
+class HistoryPage(View):
+    """Oldest first. Pass `next` as `after`, with `run_id`, for the following page."""
+
+    workflow_id: str
+    run_id: str
+    events: tuple[HistoryEvent, ...]
+    next: str | None = None
+
+
+def read_status(data: bytes, payloads: Payloads) -> StatusEvent:
+    """A record of `D.status`, in Avro or JSON. Raises `SerializationError` for anything else."""
+    if data[:1] == wire.MAGIC[:1]:
+        return StatusEvent.from_record(_decode(data, StatusRecord), payloads)
+    return StatusEvent.from_json(data)
+
+
+def read_step(data: bytes, payloads: Payloads) -> StepEvent:
+    """A record of `D.steps`, in Avro or JSON. Raises `SerializationError` for anything else."""
+    if data[:1] == wire.MAGIC[:1]:
+        return StepEvent.from_record(_decode(data, StepRecord), payloads)
+    return StepEvent.from_json(data)
+
+
+def publication_json(record: StatusRecord | StepRecord, payloads: Payloads) -> bytes:
+    """The record's event as one line of JSON, with users' numbers copied digit for digit."""
+    if isinstance(record, StatusRecord):
+        return msgspec.json.encode(_status_fields(record, payloads, _verbatim))
+    return msgspec.json.encode(_step_fields(record, payloads, _verbatim))
+
+
+def instant(ms: int) -> datetime:
+    return _EPOCH + timedelta(milliseconds=min(ms, _LAST_MS))
+
+
+def plain_value(payload: Payload | None, payloads: Payloads) -> Any:
+    """Never raises: one bad payload must not hide the rest of a run."""
+    try:
+        return None if payload is None else payloads.decode(payload)
+    except SerializationError as error:
+        return {UNREADABLE: str(error)}
+
+
+def plain_error(error: Error | None, payloads: Payloads) -> ErrorInfo | None:
+    if error is None:
+        return None
+    try:
+        info = payloads.decode_error(error)
+    except SerializationError as problem:
+        return ErrorInfo(error.type, str(problem))
+    # A worker in another language may send a list of frames, say.
+    return dataclasses.replace(info, traceback=str(info.traceback) if info.traceback else None)
+
+
+def plain_parent(parent: StepRef | None) -> Parent | None:
+    return None if parent is None else Parent(parent.workflow_id, parent.run_id, parent.step)
+
+
+def _verbatim(payload: Payload | None, payloads: Payloads) -> Any:
+    value = plain_value(payload, payloads)
+    if payload is None or (isinstance(value, dict) and UNREADABLE in value):
+        return value
+    try:
+        return msgspec.Raw(msgspec.json.format(payloads.open(payload), indent=-1))
+    except msgspec.DecodeError:  # NaN, which pydantic reads though it is not JSON.
+        return value
+
+
+def _status_fields(record: StatusRecord, payloads: Payloads, show: _Show) -> dict[str, Any]:
+    return msgspec.structs.asdict(record) | {
+        "at": instant(record.at),
+        "request_id": record.request_id or None,
+        "parent": plain_parent(record.parent),
+        "result": show(record.result, payloads),
+        "error": plain_error(record.error, payloads),
+        "state": show(record.state, payloads),
+        "next_run_id": record.next_run_id or None,
+        "traceparent": record.traceparent or None,
+    }
+
+
+def _step_fields(record: StepRecord, payloads: Payloads, show: _Show) -> dict[str, Any]:
+    return msgspec.structs.asdict(record) | {
+        "at": instant(record.at),
+        "value": show(record.value, payloads),
+        "error": plain_error(record.error, payloads),
+    }
+
+
+def _plain(value: Any, payloads: Payloads, name: str = "") -> Any:
+    if isinstance(value, Payload):
+        return plain_value(value, payloads)
+    if isinstance(value, Error):
+        return vars(plain_error(value, payloads))
+    if isinstance(value, Record):
+        fields = msgspec.structs.asdict(value)
+        return {key: _plain(each, payloads, key) for key, each in fields.items()}
+    if isinstance(value, tuple):
+        return [_plain(each, payloads) for each in value]
+    if isinstance(value, bytes):
+        return value.hex()
+    if name.endswith("_at"):
+        return msgspec.to_builtins(instant(value)) if value else None
+    return value
+
+
+def _decode(data: bytes, expected: type[wire.R]) -> wire.R:
+    try:
+        return wire.decode(data, expected)
+    except wire.WireError as error:
+        raise SerializationError(f"Not a {expected.__name__}: {error}.") from error
