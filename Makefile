@@ -1,0 +1,55 @@
+# Needs Python 3.11+, make and Java 17+. Each target sets up .venv from the lock file first.
+
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
+
+.PHONY: help install demo test lint format bench lock clean
+
+help: ## List the targets
+	@sed -n 's/^\([a-z]*\):.*## /make \1:	/p' Makefile | expand -t 15
+
+install: $(INSTALLED) ## Only set up .venv
+
+demo: $(INSTALLED) ## Take a few hundred orders through Kafka, the services and workers
+	$(BIN)/python examples/demo.py
+
+test: lint ## Lint, then run the tests (ARGS go to pytest)
+	$(BIN)/pytest $(ARGS)
+
+lint: $(INSTALLED) ## Check style, types and imports
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(INSTALLED) ## Fix what ruff can fix
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+bench: $(INSTALLED) ## Compare with the peers (PEERS, WORKLOADS, ROUNDS, DURATION)
+	$(BIN)/python bench/compare.py $(if $(PEERS),--peers $(PEERS)) \
+		$(if $(WORKLOADS),--workloads $(WORKLOADS)) $(if $(ROUNDS),--rounds $(ROUNDS)) \
+		$(if $(DURATION),--seconds $(DURATION))
+
+lock: | $(BIN)/pip ## Update requirements.lock from pyproject.toml (ARGS go to uv, such as --upgrade)
+	$(BIN)/python $(PIP_INSTALL) uv
+	$(BIN)/uv pip compile --quiet pyproject.toml --group dev --universal --python-version 3.11 \
+		--generate-hashes --custom-compile-command "make lock" -o requirements.lock $(ARGS)
+
+clean: ## Remove .venv and the tools' caches, but not the runs in .headrace
+	rm -rf .venv dist .mypy_cache .ruff_cache .pytest_cache .hypothesis .import_linter_cache
+	find . -name __pycache__ -type d -prune -exec rm -rf {} +
+
+$(INSTALLED): requirements.lock pyproject.toml | $(BIN)/pip
+	@echo "Installing the locked dependencies into .venv"
+	@$(BIN)/python $(PIP_INSTALL) --no-compile --require-hashes -r requirements.lock
+	@$(BIN)/python $(PIP_INSTALL) --no-deps --no-build-isolation --editable .
+	@touch $@
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || { \
+		echo "Headrace needs Python 3.11 or newer, and '$(PYTHON)' is older or missing." \
+			"Name another: make $(MAKECMDGOALS) PYTHON=python3.12" >&2; exit 1; }
+	$(PYTHON) -m venv --clear .venv
