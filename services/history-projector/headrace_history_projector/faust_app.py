@@ -1,0 +1,126 @@
+"""The Faust app that reads history. Every use of Faust's internals is in this file."""
+
+import logging
+from asyncio import CancelledError
+from collections.abc import AsyncIterable
+from contextlib import suppress
+from typing import Any, Protocol, cast
+
+import faust
+from aiokafka.errors import NoOffsetForPartitionError  # type: ignore[import-untyped]
+from faust.app.base import BootStrategy
+from faust.types import TP
+
+from headrace.kafka.domain import Domain
+from headrace_history_projector.credentials import credentials
+from headrace_history_projector.projection import LogRecord
+
+_FOREVER_SECONDS = 10**6
+
+
+class Receiver(Protocol):
+    async def assigned(self, partitions: list[int]) -> dict[int, int]:
+        """Where to read each of the partitions that are now ours."""
+
+    async def wants_more(self) -> None:
+        """Returns when Faust may fetch again."""
+
+    def receive(self, record: LogRecord) -> None: ...
+
+
+class _WithoutProducer(BootStrategy):
+    enable_kafka_producer = False
+
+
+def quieten_libraries() -> None:
+    """They log every failed connection. The projector reports an outage, or a crash, once."""
+    if not logging.getLogger(__name__).isEnabledFor(logging.DEBUG):
+        for name in ("aiokafka", "faust", "mode"):
+            logging.getLogger(name).setLevel(logging.CRITICAL + 1)
+
+
+def build_app(domain: Domain, receiver: Receiver) -> faust.App:
+    """Call this on the loop that will run the app."""
+    app = faust.App(
+        domain.topics.group("projector-members"),
+        broker=[f"kafka://{_address(each)}" for each in domain.settings.brokers.split(",")],
+        broker_credentials=credentials(domain.settings.kafka),
+        broker_client_id="headrace",
+        broker_session_timeout=6,
+        broker_heartbeat_interval=1,
+        broker_rebalance_timeout=10,
+        broker_request_timeout=30,
+        consumer_auto_offset_reset="none",
+        # Otherwise a variable as common as BROKER_URL would override these settings.
+        env_prefix="HEADRACE_FAUST_",
+        store="memory://",
+        stream_wait_empty=False,
+        table_standby_replicas=0,
+        topic_allow_declare=False,
+        topic_disable_leader=True,
+        web_enabled=False,
+    )
+    app.boot_strategy = _WithoutProducer(app)
+    # The projector keeps its own cursors, so Faust acknowledges and commits nothing.
+    history = app.topic(
+        domain.topics.history, key_serializer="raw", value_serializer="raw", acks=False
+    )
+
+    @app.agent(history)
+    async def follow(stream: faust.StreamT[Any]) -> None:
+        events: AsyncIterable[faust.EventT[Any]] = stream.events()
+        async for event in events:
+            message = event.message
+            receiver.receive(
+                LogRecord(message.partition, message.offset, message.key, message.value)
+            )
+
+    _steer(app.consumer, domain.topics.history, receiver)
+    _mend_fetcher(cast(Any, app.consumer)._thread)
+    return app
+
+
+def _steer(consumer: Any, topic: str, receiver: Receiver) -> None:
+    """Let the receiver say where to read, and when. Faust has no public hook for either."""
+    fetch = consumer._getmany
+
+    async def perform_seek() -> None:
+        offsets = await receiver.assigned([each.partition for each in consumer.assignment()])
+        await consumer.seek_wait({TP(topic, each): offset for each, offset in offsets.items()})
+
+    async def fetch_when_wanted(**arguments: Any) -> Any:
+        await receiver.wants_more()
+        try:
+            records = await fetch(**arguments)
+        except NoOffsetForPartitionError:  # Asked between an assignment and its seek.
+            return None
+        # Given records during a rebalance, Faust would seek before the assignment is settled.
+        return records if consumer.flow_active else None
+
+    consumer.perform_seek, consumer._getmany = perform_seek, fetch_when_wanted
+
+
+def _mend_fetcher(thread: Any) -> None:
+    """Adjust aiokafka's fetcher, which exists only once the consumer's thread has started."""
+    start = thread.on_start
+
+    async def on_start() -> None:
+        await start()
+        fetcher = thread._consumer._fetcher
+        # It would soon stop waiting for us to take one partition's records, and poll the idle
+        # ones without it for 1.5 s. That would throttle a backlog, and delay status.
+        fetcher._prefetch_backoff = _FOREVER_SECONDS
+        close = fetcher.close
+
+        async def close_calmly() -> None:
+            with suppress(CancelledError):  # It lets its own cancellation out during an outage.
+                await close()
+
+        fetcher.close = close_calmly
+
+    thread.on_start = on_start
+
+
+def _address(broker: str) -> str:
+    """librdkafka allows a protocol before the address."""
+    return broker.strip().rpartition("://")[2]

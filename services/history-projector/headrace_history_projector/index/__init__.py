@@ -1,0 +1,1 @@
+"""The SQL index of runs. It is a cache: delete it, and it is rebuilt from history."""

@@ -1,0 +1,168 @@
+"""The questions that the HTTP API asks of the index. Each sees one snapshot."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any
+
+from sqlalchemy import Connection, Engine, Row, select
+
+from headrace.errors import ErrorInfo, RunNotFoundError
+from headrace.limits import shown
+from headrace.payloads import Payloads
+from headrace.views import (
+    HistoryEvent,
+    HistoryPage,
+    RunDescription,
+    RunPage,
+    RunSummary,
+    instant,
+    plain_error,
+    plain_parent,
+    plain_value,
+)
+from headrace_history_projector.index.chunks import unpack
+from headrace_history_projector.index.standing import Standing
+from headrace_history_projector.index.tables import NOT_COMPLETED, chunks, runs, tags
+from headrace_schemas.common import RunStatus
+from headrace_schemas.events import Event, RunClosed, RunStarted
+
+_PAGE_BYTES = 4 * 2**20
+_LAST_CHARACTER = chr(0x10FFFF)
+
+
+class IndexReader:
+    def __init__(self, engine: Engine, payloads: Payloads) -> None:
+        self._engine, self._payloads = engine, payloads
+
+    def runs(
+        self,
+        *,
+        limit: int,
+        after: int | None = None,
+        status: RunStatus | None = None,
+        workflow: str | None = None,
+        tag: str | None = None,
+        prefix: str | None = None,
+    ) -> RunPage:
+        query, key = runs.select(), runs.c.run_key
+        if tag is not None:
+            query = query.join(tags, tags.c.run_key == key).where(tags.c.tag == tag).distinct()
+            key = tags.c.run_key
+        if status is not None:
+            query = query.where(runs.c.status == status)
+            query = query if status == "completed" else query.where(NOT_COMPLETED)
+        if workflow is not None:
+            query = query.where(runs.c.workflow == workflow)
+        if prefix:
+            # A range, because LIKE has wildcards, ignores case and cannot use the index.
+            query = query.where(runs.c.workflow_id.between(prefix, prefix + _LAST_CHARACTER * 255))
+        if after is not None:
+            query = query.where(key < after)
+        with self._engine.connect() as connection:
+            found = connection.execute(query.order_by(key.desc()).limit(limit + 1)).all()
+            summaries = _summaries(connection, found[:limit])
+        more = len(found) > limit
+        return RunPage(runs=summaries, next=str(found[limit - 1].run_key) if more else None)
+
+    def describe(self, workflow_id: str, run_id: str | None = None) -> RunDescription:
+        with self._engine.connect() as connection:
+            run = _find(connection, workflow_id, run_id)
+            [summary] = _summaries(connection, [run])
+            own = chunks.select().where(chunks.c.run_key == run.run_key)
+            in_order = own.order_by(chunks.c.last_seq)
+            first = connection.execute(in_order.limit(1)).one()
+            last = connection.execute(own.order_by(chunks.c.last_seq.desc()).limit(1)).one()
+            if isinstance(closing := unpack(last.events)[-1][1], RunClosed):
+                present = self._ending(closing)
+            else:
+                stored = connection.scalars(in_order.with_only_columns(chunks.c.events))
+                present = self._standing(Standing(chain.from_iterable(map(unpack, stored))))
+        beginning = self._beginning(unpack(first.events)[0][1])
+        return RunDescription(**dict(summary), events=last.last_seq, **beginning, **present)
+
+    def history(
+        self, workflow_id: str, run_id: str | None = None, *, limit: int, after: int = 0
+    ) -> HistoryPage:
+        events: list[HistoryEvent] = []
+        size, more = 0, False
+        with self._engine.connect() as connection:
+            run = _find(connection, workflow_id, run_id)
+            query = select(chunks.c.last_seq, chunks.c.events).order_by(chunks.c.last_seq)
+            query = query.where(chunks.c.run_key == run.run_key, chunks.c.last_seq > after)
+            with connection.execute(query) as stored:
+                for last_seq, data in stored:
+                    if more := len(events) == limit or size >= _PAGE_BYTES:
+                        break
+                    chunk, size = unpack(data), size + len(data)
+                    unread = chunk[-(last_seq - after) :]
+                    for at, event in unread[: limit - len(events)]:
+                        after += 1
+                        events.append(HistoryEvent.from_event(after, at, event, self._payloads))
+                    if more := after < last_seq:
+                        break
+        return HistoryPage(
+            workflow_id=workflow_id,
+            run_id=run.run_id,
+            events=tuple(events),
+            next=str(after) if more else None,
+        )
+
+    def _beginning(self, event: Event) -> dict[str, Any]:
+        facts: dict[str, Any] = {}
+        if isinstance(event, RunStarted | RunClosed):
+            facts["request_id"] = event.run.request_id or None
+            facts["parent"] = plain_parent(event.run.parent)
+        if isinstance(event, RunStarted):
+            facts["input"] = plain_value(event.input, self._payloads)
+            facts["previous_run_id"] = (event.options and event.options.previous_run_id) or None
+        return facts
+
+    def _ending(self, event: RunClosed) -> dict[str, Any]:
+        return {
+            "result": plain_value(event.result, self._payloads),
+            "error": plain_error(event.error, self._payloads),
+            "state": plain_value(event.state, self._payloads),
+            "next_run_id": event.next_run_id or None,
+        }
+
+    def _standing(self, standing: Standing) -> dict[str, Any]:
+        return {
+            "error": plain_error(standing.stall, self._payloads),
+            "state": plain_value(standing.state, self._payloads),
+            "cancel_requested": standing.cancel_requested,
+            "waiting_for": standing.waiting_for(self._payloads),
+        }
+
+
+def _find(connection: Connection, workflow_id: str, run_id: str | None) -> Row[Any]:
+    query = runs.select().where(runs.c.workflow_id == workflow_id)
+    if run_id is not None:
+        query = query.where(runs.c.run_id == run_id)
+    best_first = (runs.c.closed_at.is_not(None), runs.c.status == "rejected", runs.c.run_key.desc())
+    run = connection.execute(query.order_by(*best_first).limit(1)).first()
+    if run is None:
+        also = "" if run_id is None else f" and the run id {shown(run_id)}"
+        message = f"No run has the workflow id {shown(workflow_id)}{also}."
+        raise RunNotFoundError(ErrorInfo("RunNotFound", message))
+    return run
+
+
+def _summaries(connection: Connection, found: Sequence[Row[Any]]) -> tuple[RunSummary, ...]:
+    query = tags.select().where(tags.c.run_key.in_([run.run_key for run in found]))
+    tags_of = defaultdict(list)
+    for key, _, tag in connection.execute(query.order_by(tags.c.run_key, tags.c.ordinal)):
+        tags_of[key].append(tag)
+    return tuple(
+        RunSummary(
+            workflow_id=run.workflow_id,
+            run_id=run.run_id,
+            workflow=run.workflow,
+            version=run.version,
+            status=run.status,
+            started_at=instant(run.started_at),
+            closed_at=None if run.closed_at is None else instant(run.closed_at),
+            tags=tuple(tags_of[run.run_key]),
+        )
+        for run in found
+    )

@@ -1,0 +1,132 @@
+"""Where an open run stands, from its events: what it waits for, and what it last showed."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, Literal
+
+from headrace.payloads import Payloads
+from headrace.views import (
+    OpenActivity,
+    OpenChild,
+    OpenRequest,
+    OpenTimer,
+    WaitingFor,
+    instant,
+    plain_error,
+    plain_value,
+)
+from headrace_history_projector.index.chunks import Timed
+from headrace_schemas import events
+from headrace_schemas.common import Error, Payload
+
+MOST_SHOWN = 100
+_ENDINGS = frozenset(
+    {
+        events.ActivityCompleted,
+        events.ActivityFailed,
+        events.TimerFired,
+        events.ChildClosed,
+        events.RequestAnswered,
+        events.StepCancelled,
+    }
+)
+
+
+@dataclass(slots=True)
+class _Activity:
+    call: events.ActivityScheduled
+    scheduled_at: int
+    state: Literal["dispatched", "running", "retrying", "deferred"] = "dispatched"
+    attempt: int = 1
+    failure: events.AttemptFailed | None = None
+    progress: Payload | None = None
+
+    def apply(self, event: events.Event) -> None:
+        match event:
+            case events.AttemptDispatched():
+                self.state, self.attempt = "dispatched", event.attempt
+            case events.AttemptLeased():
+                self.state, self.attempt = "running", event.attempt
+            case events.AttemptFailed():
+                self.state, self.attempt, self.failure = "retrying", event.attempt, event
+            case events.AttemptDeferred():
+                self.state = "deferred"
+            case events.AttemptProgressed():
+                self.progress = event.progress
+
+    def view(self, payloads: Payloads) -> OpenActivity:
+        failure, retrying = self.failure, self.state == "retrying"
+        return OpenActivity(
+            step=self.call.step,
+            activity=self.call.activity,
+            queue=self.call.queue or None,
+            scheduled_at=instant(self.scheduled_at),
+            state=self.state,
+            attempt=self.attempt,
+            last_error=plain_error(failure.error, payloads) if failure else None,
+            next_retry_at=instant(failure.retry_at) if failure and retrying else None,
+            progress=plain_value(self.progress, payloads),
+        )
+
+
+_Step = _Activity | events.TimerStarted | events.ChildRequested | events.RequestSent
+
+
+class Standing:
+    def __init__(self, history: Iterable[Timed] = ()) -> None:
+        self.state: Payload | None = None
+        self.stall: Error | None = None
+        self.cancel_requested = False
+        self._begin_at = 0
+        self._steps: dict[int, _Step] = {}
+        event: Any
+        for at, event in history:
+            # These two cases are nearly all of a long history, and `match` is slow to reach them.
+            if type(event) is events.ActivityScheduled:
+                self._steps[event.step] = _Activity(event, at)
+            elif type(event) in _ENDINGS:
+                self._steps.pop(event.step, None)
+            else:
+                self._apply(event)
+
+    def _apply(self, event: events.Event) -> None:
+        match event:
+            case events.TimerStarted() | events.ChildRequested() | events.RequestSent():
+                self._steps[event.step] = event
+            case object(step=step) if isinstance(activity := self._steps.get(step), _Activity):
+                activity.apply(event)
+            case events.StatePublished():
+                self.state = event.state
+            case events.RunStalled():
+                self.stall = event.error
+            case events.RunResumed():
+                self.stall = None
+            case events.CancelRequested():
+                self.cancel_requested = True
+            case events.RunStarted() if event.options is not None:
+                self._begin_at = event.options.begin_at
+            case events.RunBegan():
+                self._begin_at = 0
+
+    def waiting_for(self, payloads: Payloads) -> WaitingFor:
+        def oldest(kind: type) -> Iterable[Any]:
+            return islice((each for each in self._steps.values() if type(each) is kind), MOST_SHOWN)
+
+        return WaitingFor(
+            open_steps=len(self._steps),
+            activities=tuple(each.view(payloads) for each in oldest(_Activity)),
+            timers=tuple(
+                OpenTimer(step=each.step, due_at=instant(each.due_at))
+                for each in oldest(events.TimerStarted)
+            ),
+            children=tuple(
+                OpenChild.model_validate(each, from_attributes=True)
+                for each in oldest(events.ChildRequested)
+            ),
+            requests=tuple(
+                OpenRequest.model_validate(each, from_attributes=True)
+                for each in oldest(events.RequestSent)
+            ),
+            begin_at=instant(self._begin_at) if self._begin_at else None,
+        )

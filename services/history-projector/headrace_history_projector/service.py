@@ -1,0 +1,65 @@
+"""The projector's process."""
+
+import logging
+import threading
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import uvloop
+from sqlalchemy import Engine
+
+from headrace.kafka.domain import open_for_service
+from headrace.kafka.sender import Abandoned
+from headrace.payloads import Payloads
+from headrace.process import stop_on_signals, tune_interpreter
+from headrace.settings import Settings
+from headrace_history_projector.api import build_api
+from headrace_history_projector.faust_app import quieten_libraries
+from headrace_history_projector.follower import follow
+from headrace_history_projector.http_server import host_names, listen, serving
+from headrace_history_projector.index.database import adopt, open_index
+from headrace_history_projector.index.reader import IndexReader
+from headrace_history_projector.projection import Progress, Projection
+
+log = logging.getLogger(__name__)
+
+_GRACE_SECONDS = 3
+
+
+def serve(settings: Settings, data: Path, host: str, port: int) -> None:
+    """Run until SIGTERM or SIGINT. A log that cannot be followed raises `LogError`."""
+    stopping, progress = stop_on_signals(), Progress()
+    with ExitStack() as held:
+        listener = held.enter_context(listen(host, port))
+        engine = held.enter_context(open_index(data))
+        reader = IndexReader(engine, Payloads())
+        api = build_api(reader, progress, settings.require_domain(), host_names(host))
+        held.enter_context(serving(api, listener))
+        log.info("The HTTP API is on port %d of %s.", port, host)
+        with suppress(Abandoned):
+            _project(settings, engine, progress, stopping)
+
+
+def _project(
+    settings: Settings, engine: Engine, progress: Progress, stopping: threading.Event
+) -> None:
+    domain = open_for_service(settings, stopping)
+    adopt(engine, domain.topics.domain, domain.record.domain_id)
+    progress.index_checked = True
+    projection = Projection(domain, engine, progress, stopping)
+
+    def give_up_on_kafka() -> None:
+        stopping.wait()
+        time.sleep(_GRACE_SECONDS)
+        projection.publisher.abandon()
+
+    threading.Thread(target=give_up_on_kafka, daemon=True).start()
+    quieten_libraries()
+    tune_interpreter()
+    try:
+        uvloop.run(follow(domain, projection, stopping))
+    finally:
+        with suppress(Abandoned):
+            projection.publisher.save(now=True)
+        projection.publisher.close()
