@@ -7,6 +7,8 @@ LOG_DIR = "topics"
 JVM_FLAGS = (
     "-Xms256m",
     "-Xmx1g",
+    # On two cores, G1's threads and the optimising compiler take more CPU than they give back:
+    # without them a request costs half as much on a new broker, and Kafka starts sooner.
     "-XX:+UseSerialGC",
     "-XX:TieredStopAtLevel=1",
     "-XX:+ExitOnOutOfMemoryError",
@@ -50,8 +52,8 @@ group.min.session.timeout.ms=1000
 broker.session.timeout.ms=3000
 broker.heartbeat.interval.ms=500
 
-# Sized for a laptop.
-num.network.threads=2
+# Sized for a laptop. An fsync blocks its I/O thread, so fewer of those would queue the appends.
+num.network.threads=1
 num.io.threads=4
 background.threads=2
 group.coordinator.threads=1
