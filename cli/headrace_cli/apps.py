@@ -17,7 +17,9 @@ def load_app(target: str) -> App:
     _make_importable(Path.cwd())
     is_file = source.endswith(".py") or "/" in source
     module = _import_file(Path(source)) if is_file else _import_module(source)
-    return _named_app(module, source, attribute) if attribute else _only_app(module, source)
+    app = _named_app(module, source, attribute) if attribute else _only_app(module, source)
+    app.check()
+    return app
 
 
 def _make_importable(folder: Path) -> None:
@@ -76,7 +78,7 @@ def _named_app(module: ModuleType, source: str, attribute: str) -> App:
     app = getattr(module, attribute)
     if not isinstance(app, App):
         raise ConfigurationError(
-            f"{source}:{attribute} is a {type(app).__name__}, not a headrace.App. "
+            f"{source}:{attribute} has the type {type(app).__name__}, not headrace.App. "
             "Name the variable that holds the App."
         )
     return app

@@ -19,11 +19,10 @@ def free_port() -> int:
         return port
 
 
-def require_free_port(port: int, option: str, host: str = LOOPBACK) -> None:
+def require_free_port(port: int, option: str) -> None:
     """`option` is the flag that chooses another port."""
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        socket.create_server((host, port), family=family).close()
+        socket.create_server((LOOPBACK, port)).close()
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
             raise ConfigurationError(
@@ -31,8 +30,7 @@ def require_free_port(port: int, option: str, host: str = LOOPBACK) -> None:
                 f"or pick another port with {option}."
             ) from None
         raise ConfigurationError(
-            f"Cannot listen on {host}:{port}: {error.strerror}. "
-            f"Check the address, or pick another port with {option}."
+            f"Cannot listen on port {port}: {error.strerror}. Pick another with {option}."
         ) from error
 
 

@@ -52,15 +52,10 @@ def settings_from(
     default_domain: str | None = None,
 ) -> Settings:
     """The settings for a command, given its flags. They always name a domain."""
-    from headrace.errors import ConfigurationError
     from headrace.settings import Settings
 
     settings = Settings.load(brokers=brokers, domain=domain, api_url=api_url)
     if default_domain is not None:
-        return settings.for_domain(default_domain)
-    if settings.domain is None:
-        raise ConfigurationError(
-            "No domain is set. Pass --domain NAME, set HEADRACE_DOMAIN, "
-            'or put domain = "NAME" in headrace.toml.'
-        )
+        settings = settings.for_domain(default_domain)
+    settings.require_domain()
     return settings

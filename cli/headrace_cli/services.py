@@ -31,7 +31,7 @@ def app_and_settings(target: str, brokers: str | None, domain: str | None) -> tu
 
 
 def cache_folder(data: Path, service: str, settings: Settings) -> Path:
-    return data / service / str(settings.domain)
+    return data / service / settings.require_domain()
 
 
 def _settings(target: str | None, brokers: str | None, domain: str | None) -> Settings:
@@ -157,7 +157,7 @@ def projector(
     Example:
       headrace projector --domain shop --port 8233
     """
-    from headrace_cli.claims import claim_folder, require_free_port
+    from headrace_cli.claims import claim_folder
     from headrace_cli.logs import configure_logging
     from headrace_history_projector import serve
 
@@ -165,7 +165,6 @@ def projector(
     configure_logging(log_level)
     data = data or cache_folder(DEFAULT_DATA, "projector", settings)
     with claim_folder(data):
-        require_free_port(port, "--port", host)
         serve(settings, data, host, port)
 
 

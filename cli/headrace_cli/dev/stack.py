@@ -34,7 +34,7 @@ def run_stack(
         provision(settings, sorted(app.queues))
 
         connection = {
-            "HEADRACE_DOMAIN": str(settings.domain),
+            "HEADRACE_DOMAIN": settings.require_domain(),
             "HEADRACE_BROKERS": settings.brokers,
             "HEADRACE_API_URL": f"http://{LOOPBACK}:{http_port}",
         }
