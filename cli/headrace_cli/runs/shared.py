@@ -1,0 +1,74 @@
+"""What the operating commands share: options, JSON input, and running as a coroutine."""
+
+import functools
+import json
+import os
+from collections.abc import Callable, Coroutine
+from typing import IO, Any, NoReturn, ParamSpec
+
+import click
+
+from headrace_cli.runs.terminal import harmless
+
+P = ParamSpec("P")
+
+id_argument = click.argument("workflow_id", metavar="ID")
+run_id_option = click.option(
+    "--run-id", metavar="RUN", help="One run of that id.  [default: the open one, else the latest]"
+)
+json_option = click.option(
+    "--json", "for_scripts", is_flag=True, help="Print JSON, an object a line."
+)
+input_option = click.option("--input", "text", metavar="JSON", help="The value.  [default: null]")
+input_file_option = click.option(
+    "--input-file",
+    "file",
+    type=click.File("rb"),
+    help="Read the value from a file, or - for stdin.",
+)
+
+
+def asynchronous(command: Callable[P, Coroutine[Any, Any, None]]) -> Callable[P, None]:
+    @functools.wraps(command)
+    def run(*args: P.args, **kwargs: P.kwargs) -> None:
+        import asyncio
+
+        from headrace.errors import HeadraceError, RejectedError
+
+        try:
+            asyncio.run(command(*args, **kwargs))
+        except RejectedError as error:
+            raise click.ClickException(harmless(str(error.error))) from error
+        except (HeadraceError, ValueError) as error:  # The SDK's word for an illegal id or tag.
+            raise click.ClickException(harmless(str(error))) from error
+
+    return run
+
+
+def read_input(text: str | None, file: IO[bytes] | None) -> Any:
+    if text is not None and file is not None:
+        raise click.UsageError("Give --input or --input-file, not both.")
+    if file is not None:
+        return _parse(file.read(), "--input-file")
+    return None if text is None else _parse(os.fsencode(text), "--input")
+
+
+def _parse(data: bytes, option: str) -> Any:
+    try:
+        # Given bytes, this copes with a byte-order mark and with UTF-16.
+        return json.loads(data, parse_constant=_refuse)
+    except json.JSONDecodeError as error:
+        problem = f"{error.msg} at line {error.lineno}, column {error.colno}"
+        if data[:1].isalpha():
+            problem += """ (a string needs quotes of its own: '"text"')"""
+    except UnicodeDecodeError as error:
+        problem = f"byte {error.start + 1} is not {error.encoding.upper()}"
+    except RecursionError:
+        problem = "it is nested too deeply"
+    except ValueError as error:
+        problem = str(error)
+    raise click.ClickException(f"{option} is not JSON: {problem}.")
+
+
+def _refuse(constant: str) -> NoReturn:
+    raise ValueError(f"{constant} is not a JSON number")
