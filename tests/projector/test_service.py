@@ -6,7 +6,7 @@ from contextlib import closing
 
 import httpx
 import pytest
-from confluent_kafka import KafkaError, TopicPartition
+from confluent_kafka import OFFSET_END, KafkaError, TopicPartition
 
 from headrace.engine.log import FrameWriter, HistoryRecord, claim_record
 from headrace.kafka.cursors import load_cursors
@@ -236,6 +236,22 @@ def test_a_cursor_outside_the_log_halts_it(rig):
     projector = rig.cluster.add("projector", wait=False)
     assert projector.wait() == 1
     assert "outside the log (1 to 2)" in projector.output
+    assert "Traceback" not in projector.output
+
+
+def test_records_deleted_from_under_it_halt_it(rig):
+    writer = rig.claim()
+    projector = rig.cluster.add("projector")
+    projector.freeze()
+    for name in ("fetched", "lost"):  # More than the fetch in flight can bring.
+        rig.write(writer, *Run(name).whole("x" * 2_000_000))
+    trimmed = [TopicPartition(rig.topics.history, 0, OFFSET_END)]
+    [answer] = rig.domain.connection.admin.delete_records(trimmed).values()
+    answer.result()
+
+    projector.thaw()
+    assert projector.wait() == 1
+    assert "outside the log" in projector.output
     assert "Traceback" not in projector.output
 
 

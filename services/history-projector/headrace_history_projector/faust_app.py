@@ -1,9 +1,8 @@
 """The Faust app that reads history. Every use of Faust's internals is in this file."""
 
+import asyncio
 import logging
-from asyncio import CancelledError
 from collections.abc import AsyncIterable
-from contextlib import suppress
 from typing import Any, Protocol, cast
 
 import faust
@@ -16,6 +15,7 @@ from headrace_history_projector.credentials import credentials
 from headrace_history_projector.projection import LogRecord
 
 _FOREVER_SECONDS = 10**6
+_LEAVE_SECONDS = 1.5
 
 
 class Receiver(Protocol):
@@ -76,7 +76,7 @@ def build_app(domain: Domain, receiver: Receiver) -> faust.App:
             )
 
     _steer(app.consumer, domain.topics.history, receiver)
-    _mend_fetcher(cast(Any, app.consumer)._thread)
+    _mend(cast(Any, app.consumer)._thread)
     return app
 
 
@@ -100,25 +100,28 @@ def _steer(consumer: Any, topic: str, receiver: Receiver) -> None:
     consumer.perform_seek, consumer._getmany = perform_seek, fetch_when_wanted
 
 
-def _mend_fetcher(thread: Any) -> None:
-    """Adjust aiokafka's fetcher, which exists only once the consumer's thread has started."""
-    start = thread.on_start
+def _mend(thread: Any) -> None:
+    """Adjust aiokafka's consumer, which lives on a thread and a loop of its own."""
+    start, stop = thread.on_start, thread.on_thread_stop
 
     async def on_start() -> None:
         await start()
-        fetcher = thread._consumer._fetcher
         # It would soon stop waiting for us to take one partition's records, and poll the idle
         # ones without it for 1.5 s. That would throttle a backlog, and delay status.
-        fetcher._prefetch_backoff = _FOREVER_SECONDS
-        close = fetcher.close
+        thread._consumer._fetcher._prefetch_backoff = _FOREVER_SECONDS
 
-        async def close_calmly() -> None:
-            with suppress(CancelledError):  # It lets its own cancellation out during an outage.
-                await close()
+    async def on_thread_stop() -> None:
+        # In an outage, leaving the group either hangs or is cut short by its own cancellation.
+        leaving = asyncio.create_task(stop())
+        await asyncio.wait([leaving], timeout=_LEAVE_SECONDS)
+        if leaving.cancelled() or not leaving.done():
+            left_over = asyncio.all_tasks() - {asyncio.current_task()}
+            for task in left_over:
+                task.cancel()
+            await thread._consumer._client.close()
+            await asyncio.gather(*left_over, return_exceptions=True)
 
-        fetcher.close = close_calmly
-
-    thread.on_start = on_start
+    thread.on_start, thread.on_thread_stop = on_start, on_thread_stop
 
 
 def _address(broker: str) -> str:

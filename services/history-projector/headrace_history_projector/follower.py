@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 _GATHER_SECONDS = 0.008
 _WINDOW_SECONDS = 0.05
 _IDLE_SECONDS = 0.5
-_STOP_SECONDS = 3
+_STOP_SECONDS = 5
 
 
 async def follow(domain: Domain, projection: Projection, stopping: threading.Event) -> None:
