@@ -1,0 +1,87 @@
+"""Durable workflows in Python, with Apache Kafka as the only store."""
+
+from headrace.activity import ActivityContext, CompleteLater, current_activity
+from headrace.app import App
+from headrace.client.client import Client
+from headrace.client.handle import RunHandle
+from headrace.definitions import (
+    Activity,
+    ActivityRef,
+    Query,
+    Signal,
+    Update,
+    Workflow,
+    WorkflowRef,
+)
+from headrace.errors import (
+    ActivityError,
+    AlreadyRunningError,
+    ChildError,
+    ConfigurationError,
+    ErrorInfo,
+    Failure,
+    HeadraceError,
+    IdUsedError,
+    PayloadTooLargeError,
+    RejectedError,
+    RetryAfter,
+    RunClosedError,
+    RunFailedError,
+    RunNotFoundError,
+    RunStalledError,
+    SerializationError,
+    UnavailableError,
+    UpdateError,
+)
+from headrace.mishap import Mishap
+from headrace.options import Retry
+from headrace.settings import Settings
+from headrace.views import HistoryEvent, RunDescription, RunSummary, StatusEvent, StepEvent
+from headrace.workflow.context import Context
+from headrace.workflow.handles import ChildHandle
+from headrace.workflow.saga import Saga
+
+__all__ = [
+    "Activity",
+    "ActivityContext",
+    "ActivityError",
+    "ActivityRef",
+    "AlreadyRunningError",
+    "App",
+    "ChildError",
+    "ChildHandle",
+    "Client",
+    "CompleteLater",
+    "ConfigurationError",
+    "Context",
+    "ErrorInfo",
+    "Failure",
+    "HeadraceError",
+    "HistoryEvent",
+    "IdUsedError",
+    "Mishap",
+    "PayloadTooLargeError",
+    "Query",
+    "RejectedError",
+    "Retry",
+    "RetryAfter",
+    "RunClosedError",
+    "RunDescription",
+    "RunFailedError",
+    "RunHandle",
+    "RunNotFoundError",
+    "RunStalledError",
+    "RunSummary",
+    "Saga",
+    "SerializationError",
+    "Settings",
+    "Signal",
+    "StatusEvent",
+    "StepEvent",
+    "UnavailableError",
+    "Update",
+    "UpdateError",
+    "Workflow",
+    "WorkflowRef",
+    "current_activity",
+]

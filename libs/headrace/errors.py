@@ -105,6 +105,13 @@ class RunStalledError(ReportedError):
         self.run_id = run_id
 
 
+class UpdateError(ReportedError):
+    """An update was accepted, but its handler failed or the run closed first."""
+
+    def __init__(self, name: str, error: ErrorInfo) -> None:
+        super().__init__(f"Update {name!r} failed", error)
+
+
 class RejectedError(ReportedError):
     """A command was refused and had no effect."""
 

@@ -1,6 +1,7 @@
 """The limits on names and sizes, and the checks that hold them."""
 
 import re
+from collections.abc import Sequence
 
 MAX_ID_LENGTH = 255
 MAX_TAGS = 64
@@ -9,6 +10,7 @@ MAX_PAYLOAD_BYTES = 4 * 2**20
 MAX_NOTE_BYTES = 64 * 2**10
 RECORD_OVERHEAD_BYTES = 256 * 2**10
 MAX_OPEN_STEPS = 500_000
+MAX_DURATION_MS = 100 * 366 * 24 * 3_600_000
 
 _TEXT = re.compile(rf"[^\x00-\x1f\x7f-\x9f\ud800-\udfff]{{1,{MAX_ID_LENGTH}}}")
 _DOMAIN = re.compile(r"[A-Za-z0-9_-]{1,64}")
@@ -34,12 +36,14 @@ def check_name(what: str, text: str) -> str:
     return text
 
 
-def check_tags(tags: tuple[str, ...]) -> tuple[str, ...]:
+def check_tags(tags: Sequence[str]) -> tuple[str, ...]:
+    if isinstance(tags, str):
+        raise TypeError(f"tags takes a list, such as [{tags!r}].")
     if len(tags) > MAX_TAGS:
         raise ValueError(f"A run takes at most {MAX_TAGS} tags, not {len(tags)}.")
     for tag in tags:
         check_name("tag", tag)
-    return tags
+    return tuple(tags)
 
 
 def check_domain(name: str) -> str:

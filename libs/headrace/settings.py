@@ -29,6 +29,8 @@ class Settings(BaseSettings):
     domain: str | None = None
     api_url: str = "http://127.0.0.1:8233"
     status_format: Literal["avro", "json"] = "avro"
+    check_replays: bool = False
+    """Replay each run after each step, to show at once what is not deterministic."""
     kafka: dict[str, str | int | bool] = Field(default_factory=dict, repr=False)
     """librdkafka properties. `HEADRACE_KAFKA_CLIENT_RACK` sets `client.rack`."""
 

@@ -66,6 +66,14 @@ class ValueType(Generic[T]):
         """Whether `current` is the value `recorded`, perhaps with fields added since."""
         return _contains(from_json(current), from_json(recorded)) or self.equal(recorded, current)
 
+    def with_defaults(self, data: bytes) -> bytes | None:
+        """The JSON with generated defaults written out, if reading it generates any."""
+        try:
+            filled = self.dump(self.load(data))
+        except SerializationError:
+            return None
+        return None if _same_json(filled, data) else filled
+
     def equal(self, one: bytes, other: bytes) -> bool:
         """Whether two texts mean the same value, whatever their spacing or the order of a set."""
         if one == other:

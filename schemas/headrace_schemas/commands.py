@@ -177,7 +177,6 @@ class Answer(Record):
     run_id: str
     step: int
     reply: Reply
-    final: bool
 
 
 class Relayed(Record):

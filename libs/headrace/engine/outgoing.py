@@ -56,12 +56,12 @@ def task_for(workflow_id: str, run_id: str, call: ActivityScheduled, at: int) ->
         at,
     )
     if call.options is not None:
-        task.lease_first = _needs_permission(call.options)
+        task.lease_first = needs_permission(call.options)
         task.timeout_ms = call.options.attempt_timeout_ms
     return task
 
 
-def _needs_permission(options: ActivityOptions) -> bool:
+def needs_permission(options: ActivityOptions) -> bool:
     """Whether the decider must know of an attempt before it begins."""
     return options.max_attempts == 1 or options.queue_timeout_ms > 0
 

@@ -1,0 +1,5 @@
+"""The decider: reads the inbox, runs workflow code and appends frames to history."""
+
+from headrace_decider.service import serve
+
+__all__ = ["serve"]

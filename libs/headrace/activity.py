@@ -1,0 +1,89 @@
+"""What an activity can know and say while it runs."""
+
+import threading
+from contextvars import ContextVar
+from typing import Any
+
+from headrace.errors import HeadraceError
+from headrace.payloads import Payloads
+from headrace_schemas.outputs import Task
+
+_making_events = threading.Lock()
+
+
+class CompleteLater(BaseException):
+    """Raise this to free the worker, and leave the result to whoever holds the task token."""
+
+
+class ActivityContext:
+    """One attempt of one step. `current_activity()` returns it."""
+
+    def __init__(self, task: Task, payloads: Payloads, token: str = "") -> None:
+        self._task, self._payloads, self._token = task, payloads, token
+        self._cancellation: threading.Event | None = None
+        self.latest_progress = task.progress
+
+    @property
+    def name(self) -> str:
+        return self._task.activity
+
+    @property
+    def workflow_id(self) -> str:
+        return self._task.workflow_id
+
+    @property
+    def run_id(self) -> str:
+        return self._task.run_id
+
+    @property
+    def queue(self) -> str | None:
+        """None for a local step."""
+        return self._task.queue or None
+
+    @property
+    def attempt(self) -> int:
+        """Counted from 1."""
+        return self._task.attempt
+
+    @property
+    def idempotency_key(self) -> str:
+        """The same for every attempt of this step, and for no other step."""
+        return f"{self._task.run_id}-{self._task.step}"
+
+    @property
+    def task_token(self) -> str:
+        """A secret with which somebody else can complete or fail this attempt."""
+        if not self._token:
+            raise HeadraceError(f"Declare {self.name} with task_token=True to get a token.")
+        return self._token
+
+    @property
+    def last_progress(self) -> Any:
+        """What earlier attempts last reported, as plain JSON, or None."""
+        return self._task.progress and self._payloads.decode(self._task.progress)
+
+    def report_progress(self, value: Any) -> None:
+        """Cheap to call often: the latest value is sent about once a second, and on a failure."""
+        self.latest_progress = self._payloads.encode_note(value)
+
+    @property
+    def cancellation(self) -> threading.Event:
+        """Set when the attempt should stop. An async activity also gets `CancelledError`."""
+        with _making_events:
+            if self._cancellation is None:
+                self._cancellation = threading.Event()
+            return self._cancellation
+
+    def portable(self) -> "ActivityContext":
+        """A copy for another process, from which neither progress nor a cancel can cross."""
+        return ActivityContext(self._task, self._payloads, self._token)
+
+
+current: ContextVar[ActivityContext] = ContextVar("headrace_activity")
+
+
+def current_activity() -> ActivityContext:
+    try:
+        return current.get()
+    except LookupError:
+        raise RuntimeError("current_activity() works only inside a running activity.") from None

@@ -1,0 +1,130 @@
+"""An app: the workflows and activities of one domain."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Iterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, Unpack, overload
+
+from headrace.definitions import (
+    DEFAULT_QUEUE,
+    LATEST,
+    Activity,
+    ActivityKeywords,
+    In,
+    Out,
+    Workflow,
+    WorkflowKeywords,
+)
+from headrace.errors import ConfigurationError
+from headrace.limits import check_domain, check_queue
+
+if TYPE_CHECKING:
+    from headrace.workflow.context import Context
+
+D = TypeVar("D", Activity[Any, Any], Workflow[Any, Any])
+Async = Coroutine[Any, Any, Out]
+Middleware = Callable[[Any, Callable[[], Awaitable[Any]]], Awaitable[Any]]
+Lifespan = Callable[[], AsyncIterator[None]]
+M = TypeVar("M", bound=Middleware)
+L = TypeVar("L", bound=Lifespan)
+
+
+class ActivityDecorator(Protocol):
+    @overload
+    def __call__(self, function: Callable[[In], Async[Out]], /) -> Activity[In, Out]: ...
+    @overload
+    def __call__(self, function: Callable[[], Async[Out]], /) -> Activity[None, Out]: ...
+    @overload
+    def __call__(self, function: Callable[[In], Out], /) -> Activity[In, Out]: ...
+    @overload
+    def __call__(self, function: Callable[[], Out], /) -> Activity[None, Out]: ...
+    @overload
+    def __call__(self, **keywords: Unpack[ActivityKeywords]) -> "ActivityDecorator": ...
+
+
+class WorkflowDecorator(Protocol):
+    @overload
+    def __call__(self, function: Callable[["Context", In], Async[Out]], /) -> Workflow[In, Out]: ...
+    @overload
+    def __call__(self, function: Callable[["Context"], Async[Out]], /) -> Workflow[None, Out]: ...
+    @overload
+    def __call__(self, **keywords: Unpack[WorkflowKeywords]) -> "WorkflowDecorator": ...
+
+
+class Registry(Generic[D]):
+    """Definitions by name and version."""
+
+    def __init__(self, kind: Callable[..., D]) -> None:
+        self._kind: Callable[..., D] = kind
+        self._versions: dict[str, dict[int, D]] = {}
+
+    def __iter__(self) -> Iterator[D]:
+        return (each for versions in self._versions.values() for each in versions.values())
+
+    def find(self, name: str, version: int = LATEST) -> D | None:
+        versions = self._versions.get(name)
+        return versions.get(version or max(versions)) if versions else None
+
+    def add(self, definition: D) -> D:
+        versions = self._versions.setdefault(definition.name, {})
+        if definition.version in versions:
+            raise ConfigurationError(
+                f"{definition.name} version {definition.version} is defined twice: "
+                "give one of them another name= or version=."
+            )
+        versions[definition.version] = definition
+        return definition
+
+    def decorator(self, **given: Any) -> Any:
+        def decorate(function: Callable[..., Any] | None = None, /, **keywords: Any) -> Any:
+            if function is None:
+                return self.decorator(**given, **keywords)
+            if not callable(function):
+                raise ConfigurationError(f"Pass options by keyword, as in name={function!r}.")
+            return self.add(self._kind(function, **given, **keywords))
+
+        return decorate
+
+
+class App:
+    """`name` is the domain. `queues` declares those that calls name at run time."""
+
+    def __init__(self, name: str, *, queues: Iterable[str] = ()) -> None:
+        if isinstance(queues, str):
+            raise TypeError(f"queues takes a list, such as [{queues!r}].")
+        self.name = check_domain(name)
+        self._declared_queues = [check_queue(queue) for queue in queues]
+        self.activities: Registry[Activity[Any, Any]] = Registry(Activity)
+        self.workflows: Registry[Workflow[Any, Any]] = Registry(Workflow)
+        self.activity: ActivityDecorator = self.activities.decorator()
+        """Decorates an async or plain function as an activity, bare or with options."""
+        self.workflow: WorkflowDecorator = self.workflows.decorator()
+        """Decorates an async function as a workflow, bare or with options."""
+        self.middlewares: list[Middleware] = []
+        self.lifespans: list[Callable[[], AbstractAsyncContextManager[None]]] = []
+
+    @property
+    def queues(self) -> list[str]:
+        """Every queue that is known from the code."""
+        named = (each.queue for each in self.activities if not each.local)
+        return list(dict.fromkeys([DEFAULT_QUEUE, *self._declared_queues, *named]))
+
+    def middleware(self, function: M) -> M:
+        """Wrap every attempt: `async def timed(input, proceed): return await proceed()`."""
+        self.middlewares.append(function)
+        return function
+
+    def lifespan(self, function: L) -> L:
+        """Run an async generator up to its `yield` before any activity, and the rest after."""
+        self.lifespans.append(asynccontextmanager(function))
+        return function
+
+    def check(self) -> None:
+        """Find the mistakes that cannot be seen until every module is imported."""
+        for definition in (*self.activities, *self.workflows):
+            _ = definition.signature
+        for workflow in self.workflows:
+            if workflow.mitigation and self.workflows.find(workflow.mitigation) is None:
+                raise ConfigurationError(
+                    f"The mitigation of {workflow.name}, {workflow.mitigation!r}, "
+                    "is not a workflow of this app."
+                )

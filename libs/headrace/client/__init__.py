@@ -1,0 +1,1 @@
+"""Starting runs and talking to them, from outside."""

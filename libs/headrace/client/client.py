@@ -1,0 +1,327 @@
+"""The async client."""
+
+import asyncio
+import uuid
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from typing import Any, Protocol, Self, TypedDict, TypeVar, Unpack, overload
+
+from headrace.app import App
+from headrace.client.api import Api
+from headrace.client.channel import Channel
+from headrace.client.handle import (
+    RunHandle,
+    accepted,
+    name_and_signature,
+    outcome,
+    request_id_or_new,
+)
+from headrace.client.kafka_channel import KafkaChannel
+from headrace.client.subscriber import Subscriber
+from headrace.definitions import In, Out, Signal, WorkflowRef
+from headrace.engine import ids
+from headrace.errors import ErrorInfo, RejectedError
+from headrace.kafka.domain import Domain
+from headrace.kafka.topics import Topics
+from headrace.limits import check_name, check_tags
+from headrace.options import Duration, check_keywords, milliseconds, timeout_ms
+from headrace.payloads import Payloads
+from headrace.settings import Settings
+from headrace.values import UNDECLARED
+from headrace.views import (
+    HistoryEvent,
+    RunDescription,
+    RunSummary,
+    StatusEvent,
+    StepEvent,
+    read_status,
+    read_step,
+)
+from headrace_schemas import commands
+
+E = TypeVar("E")
+S = TypeVar("S")
+_IF_OPEN = ("join", "reject", "queue", "replace")
+_RARE_OPTIONS = frozenset({"if_open", "reuse_id", "delay", "timeout"})
+_STARTS_IN_FLIGHT = 5000
+
+
+class BatchOptions(TypedDict, total=False):
+    tags: Sequence[str]
+    request_id: str | None
+    """Makes the call safe to repeat: a second with this request id finds the first one's run."""
+    if_open: commands.IfOpen
+    """If the id has an open run: `join` it when workflow and input are the same (the default),
+    `reject` the start, `queue` behind that run, or terminate and `replace` it."""
+    reuse_id: bool
+    """False refuses an id whose run has closed."""
+    delay: Duration
+    timeout: Duration | None
+
+
+class StartOptions(BatchOptions, total=False):
+    workflow_id: str | None
+    """A random one by default."""
+
+
+class Index(Protocol):
+    """Where runs are looked up: the projector's HTTP API."""
+
+    async def describe(self, workflow_id: str, run_id: str | None = None) -> RunDescription: ...
+    def history(
+        self, workflow_id: str, run_id: str | None = None
+    ) -> AsyncIterator[HistoryEvent]: ...
+    def runs(
+        self,
+        *,
+        status: str | None = None,
+        workflow: str | None = None,
+        tag: str | None = None,
+        prefix: str | None = None,
+        limit: int | None = None,
+    ) -> AsyncIterator[RunSummary]: ...
+    async def close(self) -> None: ...
+
+
+class Client:
+    """One per process is enough: calls from many tasks share its connections and its batches."""
+
+    def __init__(self, app: App | str | None = None, *, settings: Settings | None = None) -> None:
+        settings = settings or Settings.load()
+        if isinstance(app, str):
+            settings = settings.model_copy(update={"domain": None}).for_domain(app)
+        self.settings = settings.for_domain(app.name) if isinstance(app, App) else settings
+        self.index: Index = Api(self.settings)
+        self._kafka: KafkaChannel | None = None
+        self._connecting = asyncio.Lock()
+        self._subscribers: set[Subscriber[Any]] = set()
+
+    async def __aenter__(self) -> Self:
+        await self.channel()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def channel(self) -> Channel:
+        """Connects on first use, and raises `UnavailableError` within seconds if it cannot."""
+        return self._kafka or await self._connected()
+
+    async def close(self) -> None:
+        kafka, self._kafka = self._kafka, None
+        closing = [self.index.close(), *(each.close() for each in self._subscribers)]
+        await asyncio.gather(*closing, *([kafka.close()] if kafka else []))
+
+    @overload
+    async def start(
+        self, workflow: WorkflowRef[None, Out], /, **options: Unpack[StartOptions]
+    ) -> RunHandle[Out]: ...
+    @overload
+    async def start(
+        self, workflow: WorkflowRef[In, Out], input: In, /, **options: Unpack[StartOptions]
+    ) -> RunHandle[Out]: ...
+    @overload
+    async def start(
+        self, workflow: str, input: object = None, /, **options: Unpack[StartOptions]
+    ) -> RunHandle[Any]: ...
+    async def start(
+        self, workflow: Any, input: Any = None, /, **options: Unpack[StartOptions]
+    ) -> RunHandle[Any]:
+        """Returns once the run is in history. Raises `RejectedError` if the start is refused."""
+        channel = await self.channel()
+        return await self._started(
+            channel, workflow, _start(channel.payloads, workflow, input, options)
+        )
+
+    @overload
+    async def execute(
+        self, workflow: WorkflowRef[None, Out], /, **options: Unpack[StartOptions]
+    ) -> Out: ...
+    @overload
+    async def execute(
+        self, workflow: WorkflowRef[In, Out], input: In, /, **options: Unpack[StartOptions]
+    ) -> Out: ...
+    @overload
+    async def execute(
+        self, workflow: str, input: object = None, /, **options: Unpack[StartOptions]
+    ) -> Any: ...
+    async def execute(
+        self, workflow: Any, input: Any = None, /, **options: Unpack[StartOptions]
+    ) -> Any:
+        """`start` and `result` in one trip. The run goes on if the caller stops waiting."""
+        channel = await self.channel()
+        command = _start(channel.payloads, workflow, input, options)
+        reply = await channel.request(command, wants_outcome=True)
+        output = name_and_signature(workflow)[1].output
+        return outcome(reply, command.workflow_id, channel.payloads, output)
+
+    @overload
+    async def signal_with_start(
+        self,
+        workflow: WorkflowRef[In, Out],
+        input: In,
+        signal: Signal[S],
+        value: S,
+        /,
+        **options: Unpack[StartOptions],
+    ) -> RunHandle[Out]: ...
+    @overload
+    async def signal_with_start(
+        self,
+        workflow: str,
+        input: object,
+        signal: str,
+        value: object,
+        /,
+        **options: Unpack[StartOptions],
+    ) -> RunHandle[Any]: ...
+    async def signal_with_start(
+        self, workflow: Any, input: Any, signal: Any, value: Any, /, **options: Unpack[StartOptions]
+    ) -> RunHandle[Any]:
+        """Signal the id's open run, starting one with `input` first if there is none."""
+        channel, (name, signature) = await self.channel(), name_and_signature(signal)
+        command = _start(channel.payloads, workflow, input, options)
+        first = commands.FirstSignal(name, channel.payloads.encode(value, signature.input))
+        channel.payloads.check_size(len(command.input.data) + len(first.input.data))
+        command.options = command.options or commands.StartOptions()
+        command.options.signal = first
+        return await self._started(channel, workflow, command)
+
+    @overload
+    async def start_many(
+        self,
+        workflow: WorkflowRef[In, Out],
+        inputs: Mapping[str, In],
+        /,
+        **options: Unpack[BatchOptions],
+    ) -> list[RunHandle[Out] | RejectedError]: ...
+    @overload
+    async def start_many(
+        self, workflow: str, inputs: Mapping[str, object], /, **options: Unpack[BatchOptions]
+    ) -> list[RunHandle[Any] | RejectedError]: ...
+    async def start_many(
+        self, workflow: Any, inputs: Mapping[str, Any], /, **options: Unpack[BatchOptions]
+    ) -> list[RunHandle[Any] | RejectedError]:
+        """Start a run for each workflow id. A refused start stands in the list as its error."""
+        check_keywords(options, BatchOptions)
+        channel = await self.channel()
+        # All are encoded first, so that a bad value raises before any run starts.
+        starts = [
+            _start(channel.payloads, workflow, input, {**options, "workflow_id": workflow_id})
+            for workflow_id, input in inputs.items()
+        ]
+        remaining, results = enumerate(starts), dict[int, RunHandle[Any] | RejectedError]()
+
+        async def lane() -> None:
+            for position, command in remaining:
+                try:
+                    results[position] = await self._started(channel, workflow, command)
+                except RejectedError as error:
+                    results[position] = error
+
+        await asyncio.gather(*(lane() for _ in starts[:_STARTS_IN_FLIGHT]))
+        return [results[position] for position in range(len(starts))]
+
+    @overload
+    def get_handle(self, workflow_id: str, run_id: str | None = None) -> RunHandle[Any]: ...
+    @overload
+    def get_handle(
+        self, workflow_id: str, run_id: str | None = None, *, workflow: WorkflowRef[Any, Out]
+    ) -> RunHandle[Out]: ...
+    def get_handle(
+        self,
+        workflow_id: str,
+        run_id: str | None = None,
+        *,
+        workflow: WorkflowRef[Any, Any] | None = None,
+    ) -> RunHandle[Any]:
+        """`workflow` gives the run's result a type."""
+        output = workflow.signature.output if workflow else UNDECLARED
+        run_id = run_id and check_name("run id", run_id)
+        return RunHandle(self, check_name("workflow id", workflow_id), run_id, output)
+
+    async def complete_task(
+        self, token: str, result: object = None, *, request_id: str | None = None
+    ) -> None:
+        """Give its result to the activity that handed out `token`."""
+        channel, command = await self.channel(), _settle(token, request_id)
+        command.result = channel.payloads.encode(result)
+        await accepted(channel, command)
+
+    async def fail_task(
+        self, token: str, message: str, *, type: str = "Failure", request_id: str | None = None
+    ) -> None:
+        """Fail, without a retry, the activity that handed out `token`."""
+        channel, command = await self.channel(), _settle(token, request_id)
+        command.error = channel.payloads.encode_error(ErrorInfo(type, message))
+        await accepted(channel, command)
+
+    def subscribe(
+        self, *, group: str | None = None, from_start: bool = False
+    ) -> Subscriber[StatusEvent]:
+        """Every change of every run's status, at least once. `(run_id, seq)` identifies an event.
+
+        The members of a `group` share the events, and go on where the group left off.
+        """
+        return self._subscriber(lambda topics: topics.status, read_status, group, from_start)
+
+    def subscribe_steps(
+        self, *, group: str | None = None, from_start: bool = False
+    ) -> Subscriber[StepEvent]:
+        """As `subscribe`, for the outcome and the progress of every step."""
+        return self._subscriber(lambda topics: topics.steps, read_step, group, from_start)
+
+    def _subscriber(
+        self,
+        topic: Callable[[Topics], str],
+        decode: Callable[[bytes, Payloads], E],
+        group: str | None,
+        from_start: bool,
+    ) -> Subscriber[E]:
+        async def connect() -> tuple[Domain, str]:
+            domain = (await self._connected()).domain
+            return domain, topic(domain.topics)
+
+        return Subscriber(connect, decode, group, from_start, self._subscribers)
+
+    async def _connected(self) -> KafkaChannel:
+        async with self._connecting:
+            self._kafka = self._kafka or await KafkaChannel.open(self.settings)
+            return self._kafka
+
+    async def _started(
+        self, channel: Channel, workflow: Any, command: commands.Start
+    ) -> RunHandle[Any]:
+        reply = await accepted(channel, command)
+        output = name_and_signature(workflow)[1].output
+        return RunHandle(self, command.workflow_id, reply.run_id, output)
+
+
+def _start(
+    payloads: Payloads, workflow: WorkflowRef[Any, Any] | str, input: Any, options: StartOptions
+) -> commands.Start:
+    check_keywords(options, StartOptions)
+    name, signature = name_and_signature(workflow)
+    workflow_id = options.get("workflow_id")
+    command = commands.Start(
+        uuid.uuid4().hex if workflow_id is None else check_name("workflow id", workflow_id),
+        name,
+        payloads.seal(signature.dump_input(input)),
+        0 if isinstance(workflow, str) else workflow.version,
+        request_id_or_new(options.get("request_id")),
+        check_tags(options.get("tags", ())),
+    )
+    if not _RARE_OPTIONS.isdisjoint(options):
+        if (if_open := options.get("if_open", "join")) not in _IF_OPEN:
+            raise ValueError(f"if_open is one of {', '.join(_IF_OPEN)}.")
+        command.options = commands.StartOptions(
+            if_open,
+            options.get("reuse_id", True),
+            milliseconds(options.get("delay", 0)),
+            timeout_ms(options.get("timeout")),
+        )
+    return command
+
+
+def _settle(token: str, request_id: str | None) -> commands.SettleToken:
+    workflow_id = ids.token_step(token).workflow_id
+    return commands.SettleToken(workflow_id, token, request_id=request_id_or_new(request_id))

@@ -1,0 +1,195 @@
+"""A run, as a client sees it."""
+
+import contextlib
+import secrets
+from collections.abc import AsyncIterator
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
+
+from pydantic_core import to_json
+
+from headrace.client.channel import Channel, Request
+from headrace.definitions import In, Named, Out, Query, Signal, Update
+from headrace.engine.ids import chain_of
+from headrace.errors import (
+    RunFailedError,
+    RunNotFoundError,
+    RunStalledError,
+    UnavailableError,
+    UpdateError,
+    rejection,
+)
+from headrace.limits import check_name
+from headrace.payloads import Payloads
+from headrace.signatures import Signature
+from headrace.values import ValueType
+from headrace.views import HistoryEvent, RunDescription
+from headrace_schemas import commands
+from headrace_schemas.outputs import Reply
+
+if TYPE_CHECKING:
+    from headrace.client.client import Client
+
+R = TypeVar("R")
+_UNTYPED = Signature()
+
+
+def request_id_or_new(request_id: str | None) -> str:
+    return secrets.token_urlsafe(15) if request_id is None else check_name("request id", request_id)
+
+
+def name_and_signature(target: Named | str) -> tuple[str, Signature]:
+    if isinstance(target, Named):
+        return target.name, target.signature
+    if not isinstance(target, str):
+        raise TypeError(f"Expected a definition or its name, not {target!r}.")
+    return check_name("name", target), _UNTYPED
+
+
+async def accepted(channel: Channel, command: Request) -> Reply:
+    reply = await channel.request(command)
+    if reply.status == "rejected" and reply.error is not None:
+        raise rejection(channel.payloads.decode_error(reply.error))
+    return reply
+
+
+def outcome(reply: Reply, workflow_id: str, payloads: Payloads, kind: ValueType[R]) -> R:
+    if reply.result is not None:
+        return payloads.decode(reply.result, kind)
+    assert reply.error is not None
+    error = payloads.decode_error(reply.error)
+    if reply.status == "rejected":
+        raise rejection(error)
+    if reply.status == "stalled":
+        raise RunStalledError(workflow_id, reply.run_id, error)
+    raise RunFailedError(workflow_id, reply.run_id, reply.status, error)
+
+
+class RunHandle(Generic[Out]):
+    """Follows the continue-as-new chain of `run_id` or, without one, the workflow id."""
+
+    def __init__(
+        self, client: "Client", workflow_id: str, run_id: str | None, output: ValueType[Out]
+    ) -> None:
+        self._client, self._output = client, output
+        self.workflow_id, self.run_id = workflow_id, run_id
+
+    def __repr__(self) -> str:
+        return f"<RunHandle {self.workflow_id!r} {self.run_id}>"
+
+    async def result(self, *, wait_out_stalls: bool = False) -> Out:
+        """Wait for the run to close. Raises `RunFailedError`, or `RunStalledError` on a stall."""
+        channel = await self._client.channel()
+        reply = await channel.request(
+            commands.Await(self.workflow_id, self.run_id or ""),
+            wants_outcome=True,
+            ignores_stalls=wait_out_stalls,
+        )
+        try:
+            return outcome(reply, self.workflow_id, channel.payloads, self._output)
+        except RunNotFoundError:
+            with contextlib.suppress(UnavailableError, RunNotFoundError):
+                if (run := await self.describe()).status not in ("running", "stalled", "paused"):
+                    return self._indexed_outcome(run)
+            raise
+
+    @overload
+    async def signal(self, signal: Signal[None], /, *, request_id: str | None = None) -> None: ...
+    @overload
+    async def signal(
+        self, signal: Signal[In], value: In, /, *, request_id: str | None = None
+    ) -> None: ...
+    @overload
+    async def signal(
+        self, signal: str, value: object = None, /, *, request_id: str | None = None
+    ) -> None: ...
+    async def signal(
+        self, signal: Any, value: Any = None, /, *, request_id: str | None = None
+    ) -> None:
+        """Returns once the signal is in the run's history."""
+        channel, (name, signature) = await self._client.channel(), name_and_signature(signal)
+        input = channel.payloads.encode(value, signature.input)
+        request_id = request_id_or_new(request_id)
+        await accepted(
+            channel, commands.Signal(self.workflow_id, name, input, self.run_id or "", request_id)
+        )
+
+    @overload
+    async def query(self, query: Query[None, R], /) -> R: ...
+    @overload
+    async def query(self, query: Query[In, R], value: In, /) -> R: ...
+    @overload
+    async def query(self, query: str, value: object = None, /) -> Any: ...
+    async def query(self, query: Any, value: Any = None, /) -> Any:
+        """Ask an open run. The answer reflects every command that was accepted before."""
+        channel, (name, signature) = await self._client.channel(), name_and_signature(query)
+        input = channel.payloads.encode(value, signature.input)
+        reply = await channel.request(
+            commands.Query(self.workflow_id, name, input, self.run_id or "")
+        )
+        return outcome(reply, self.workflow_id, channel.payloads, signature.output)
+
+    @overload
+    async def update(self, update: Update[None, R], /, *, request_id: str | None = None) -> R: ...
+    @overload
+    async def update(
+        self, update: Update[In, R], value: In, /, *, request_id: str | None = None
+    ) -> R: ...
+    @overload
+    async def update(
+        self, update: str, value: object = None, /, *, request_id: str | None = None
+    ) -> Any: ...
+    async def update(
+        self, update: Any, value: Any = None, /, *, request_id: str | None = None
+    ) -> Any:
+        """Raises `RejectedError` if it had no effect, and `UpdateError` if its handler failed."""
+        channel, (name, signature) = await self._client.channel(), name_and_signature(update)
+        input = channel.payloads.encode(value, signature.input)
+        request_id = request_id_or_new(request_id)
+        reply = await accepted(
+            channel, commands.Update(self.workflow_id, name, input, self.run_id or "", request_id)
+        )
+        if reply.error is not None:
+            raise UpdateError(name, channel.payloads.decode_error(reply.error))
+        return outcome(reply, self.workflow_id, channel.payloads, signature.output)
+
+    async def cancel(self, reason: str = "", *, request_id: str | None = None) -> None:
+        """Raise `CancelledError` inside the workflow, which may then clean up."""
+        await self._stop(commands.Cancel, reason, request_id)
+
+    async def terminate(self, reason: str = "", *, request_id: str | None = None) -> None:
+        """Close the run at once, without running any more of its code."""
+        await self._stop(commands.Terminate, reason, request_id)
+
+    async def describe(self) -> RunDescription:
+        """From the projector's index, which trails the run by a moment."""
+        index = self._client.index
+        run = await index.describe(self.workflow_id, self.run_id)
+        if run.next_run_id is not None:
+            with contextlib.suppress(RunNotFoundError):
+                latest = await index.describe(self.workflow_id)
+                if chain_of(latest.run_id) == chain_of(run.run_id):
+                    return latest
+        while run.next_run_id is not None:
+            run = await index.describe(self.workflow_id, run.next_run_id)
+        return run
+
+    def history(self) -> AsyncIterator[HistoryEvent]:
+        """The events so far of this very run, from the projector's index."""
+        return self._client.index.history(self.workflow_id, self.run_id)
+
+    async def _stop(
+        self, kind: type[commands.Cancel | commands.Terminate], reason: str, request_id: str | None
+    ) -> None:
+        channel = await self._client.channel()
+        note = channel.payloads.encode_note(reason or "")
+        await accepted(
+            channel, kind(self.workflow_id, note, self.run_id or "", request_id_or_new(request_id))
+        )
+
+    def _indexed_outcome(self, run: RunDescription) -> Out:
+        """For a run that closed longer ago than its decider remembers."""
+        if run.error is None:
+            return self._output.load(to_json(run.result))
+        if run.status == "rejected":
+            raise rejection(run.error)
+        raise RunFailedError(run.workflow_id, run.run_id, run.status, run.error)

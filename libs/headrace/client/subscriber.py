@@ -1,0 +1,163 @@
+"""Following `D.status` or `D.steps` as an async iterator."""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Generic, Self, TypeVar
+
+from confluent_kafka import OFFSET_BEGINNING, KafkaException, Message, TopicPartition
+from confluent_kafka.admin import OffsetSpec
+
+from headrace.errors import HeadraceError
+from headrace.kafka.clients import REQUEST_SECONDS
+from headrace.kafka.domain import Domain
+from headrace.kafka.subscription import Subscription, position_of, read_batch
+from headrace.payloads import Payloads
+
+log = logging.getLogger(__name__)
+E = TypeVar("E")
+_RULES = {"auto.offset.reset": "earliest"}
+_BATCH = 500
+
+
+class _Reader:
+    """The blocking half. One thread makes every call."""
+
+    def __init__(self, domain: Domain, topic: str, group: str | None, from_start: bool) -> None:
+        self._connection, self._topic = domain.connection, topic
+        self.handled: dict[int, int] = {}
+        self._committed: dict[int, int] = {}
+        self._commit_at = 0.0
+        self._group: Subscription | None = None
+        try:
+            self._origin = self._find_origin(from_start)
+        except KafkaException as error:
+            raise domain.connection.unavailable(error) from None
+        if group is None:
+            self._consumer = domain.connection.consumer(domain.topics.group("watch"), _RULES)
+            self._consumer.assign([TopicPartition(topic, *each) for each in self._origin.items()])
+        else:
+            self._group = Subscription(
+                domain.connection, topic, group, self._assigned, self._revoked, _RULES
+            )
+            self._consumer = self._group.consumer
+
+    def read(self) -> list[Message]:
+        if self._group is None:
+            return read_batch(self._connection, self._consumer, 0.1, _BATCH)
+        if time.monotonic() >= self._commit_at and self.handled != self._committed:
+            self._commit_at, self._committed = time.monotonic() + 1, dict(self.handled)
+            self._group.commit({p: (offset, "") for p, offset in self._committed.items()})
+        return self._group.read(0.1, _BATCH)
+
+    def close(self) -> None:
+        self._consumer.close()
+
+    def _find_origin(self, from_start: bool) -> dict[int, int]:
+        admin, topic = self._connection.admin, self._topic
+        partitions = admin.list_topics(topic, REQUEST_SECONDS).topics[topic].partitions
+        if from_start:
+            return dict.fromkeys(partitions, OFFSET_BEGINNING)
+        latest = OffsetSpec.latest()  # type: ignore[no-untyped-call]
+        wanted = {TopicPartition(topic, each): latest for each in partitions}
+        ends = admin.list_offsets(wanted, request_timeout=REQUEST_SECONDS)
+        return {each.partition: end.result().offset for each, end in ends.items()}
+
+    def _assigned(self, partitions: list[int]) -> dict[int, int]:
+        """Only a partition that the group has never read begins at the origin."""
+        wanted = [TopicPartition(self._topic, each) for each in partitions]
+        try:
+            known = self._consumer.committed(wanted, REQUEST_SECONDS) if wanted else []
+        except KafkaException:
+            return {}  # The group's offsets or the beginning: repeats are better than gaps.
+        new = {each.partition for each in known if each.offset < 0}
+        origins = {p: offset for p, offset in self._origin.items() if p in new and offset >= 0}
+        self.handled.update(origins)
+        return origins
+
+    def _revoked(self, partitions: list[int], lost: bool) -> None:
+        offsets = {p: (self.handled.pop(p), "") for p in partitions if p in self.handled}
+        if self._group is not None and not lost:
+            self._group.commit(offsets, wait=True)
+
+
+class Subscriber(Generic[E]):
+    """Enter it with `async with` to be sure of every event from that moment on.
+
+    In a group, an event counts as handled when the next is asked for, or the block ends normally.
+    """
+
+    def __init__(
+        self,
+        connect: Callable[[], Awaitable[tuple[Domain, str]]],
+        decode: Callable[[bytes, Payloads], E],
+        group: str | None,
+        from_start: bool,
+        open_subscribers: set["Subscriber[Any]"],
+    ) -> None:
+        self._connect, self._decode = connect, decode
+        self._group, self._from_start = group, from_start
+        self._open_subscribers = open_subscribers
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="headrace-subscriber")
+        self._reader: _Reader | None = None
+        self._reading: asyncio.Future[list[Message]] | None = None
+        self._messages: deque[Message] = deque()
+        self._in_hand: Message | None = None
+        self._closed = False
+
+    async def __aenter__(self) -> Self:
+        if self._reader is None:
+            domain, topic = await self._connect()
+            self._payloads = domain.payloads
+            self._reader = await self._call(_Reader, domain, topic, self._group, self._from_start)
+            self._open_subscribers.add(self)
+        return self
+
+    async def __aexit__(self, kind: object, *_: object) -> None:
+        if kind is None:
+            self._mark_handled()
+        await self.close()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> E:
+        await self.__aenter__()
+        while not self._closed:
+            self._mark_handled()
+            if not self._messages:
+                await self._fetch()
+                continue
+            message = self._in_hand = self._messages.popleft()
+            try:
+                return self._decode(message.value() or b"", self._payloads)
+            except HeadraceError as error:
+                log.error(
+                    "Passed over offset %s of %s: %s", message.offset(), message.topic(), error
+                )
+        raise StopAsyncIteration
+
+    async def close(self) -> None:
+        if self._reader is not None and not self._closed:
+            self._closed = True
+            self._open_subscribers.discard(self)
+            await self._call(self._reader.close)
+            self._thread.shutdown(wait=False)
+
+    async def _fetch(self) -> None:
+        assert self._reader is not None
+        # A caller's timeout must not throw away a batch that is on its way.
+        self._reading = self._reading or self._call(self._reader.read)
+        self._messages.extend(await asyncio.shield(self._reading))
+        self._reading = None
+
+    def _mark_handled(self) -> None:
+        if self._in_hand is not None and self._reader is not None:
+            partition, offset = position_of(self._in_hand)
+            self._reader.handled[partition], self._in_hand = offset + 1, None
+
+    def _call(self, function: Callable[..., Any], *args: Any) -> asyncio.Future[Any]:
+        return asyncio.get_running_loop().run_in_executor(self._thread, function, *args)

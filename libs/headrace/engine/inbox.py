@@ -1,0 +1,100 @@
+"""Reading an inbox record, whoever wrote it, into a command that the rules can trust."""
+
+import msgspec
+
+from headrace.engine import ids
+from headrace.engine.json_commands import read_json_command
+from headrace.engine.refusal import Refusal
+from headrace.errors import PayloadTooLargeError, SerializationError
+from headrace.limits import (
+    MAX_DURATION_MS,
+    MAX_NOTE_BYTES,
+    RECORD_OVERHEAD_BYTES,
+    check_name,
+    check_tags,
+    shown,
+)
+from headrace.payloads import Payloads
+from headrace_schemas import commands, wire
+from headrace_schemas.commands import Command
+from headrace_schemas.common import Error, Payload
+
+_MAX_ENVELOPE_BYTES = RECORD_OVERHEAD_BYTES // 2
+_KINDS = frozenset(Command.__args__)
+
+
+def read_command(data: bytes | None, payloads: Payloads) -> Command:
+    if not data:
+        raise Refusal("InvalidCommand", "The record is empty: send a command as JSON or Avro.")
+    if not data.startswith(wire.MAGIC):
+        return read_json_command(data, payloads)
+    try:
+        record = wire.decode_any(data)
+    except wire.WireError as error:
+        raise Refusal("InvalidCommand", f"The record cannot be read: {error}.") from None
+    if type(record) not in _KINDS:
+        raise Refusal("InvalidCommand", f"A {type(record).__name__} record is not a command.")
+    return record  # type: ignore[return-value]
+
+
+def check(command: commands.Addressed, size: int, payloads: Payloads) -> None:
+    """Refuse what breaks a limit, so that whatever is recorded fits every later record."""
+    try:
+        payloads.check_size(size, payloads.max_bytes + _MAX_ENVELOPE_BYTES)
+        check_name("workflow id", command.workflow_id)
+        if type(command) is commands.Start:
+            _check_start(command, payloads)
+        elif not isinstance(command, commands.TaskReport):
+            _check_fields(command, payloads)
+    except ValueError as error:
+        raise Refusal("InvalidCommand", str(error)) from None
+    except PayloadTooLargeError as error:
+        raise Refusal("PayloadTooLarge", str(error)) from None
+    except SerializationError as error:
+        raise Refusal("InvalidInput", str(error)) from None
+
+
+def _check_start(start: commands.Start, payloads: Payloads) -> None:
+    check_name("workflow name", start.workflow)
+    _check_optional("request id", start.request_id)
+    _check_optional("traceparent", start.traceparent)
+    _check_address(start.reply_to)
+    _check_address(start.result_to)
+    check_tags(start.tags)
+    size = len(start.input.data)
+    if (options := start.options) is not None:
+        if not all(0 <= ms <= MAX_DURATION_MS for ms in (options.delay_ms, options.timeout_ms)):
+            raise ValueError("A delay or a timeout must be between zero and 100 years.")
+        if options.signal is not None:
+            _check_fields(options.signal, payloads)
+            size += len(options.signal.input.data)
+        if options.parent is not None:
+            parent = options.parent
+            _check_address(ids.step_address(parent.workflow_id, parent.run_id, parent.step))
+    payloads.check_size(size)
+
+
+def _check_fields(record: msgspec.Struct, payloads: Payloads) -> None:
+    for name, value in msgspec.structs.asdict(record).items():
+        if name in ("reply_to", "result_to"):
+            _check_address(value)
+        elif name == "name":
+            check_name("name", value)
+        elif name in ("run_id", "request_id"):
+            _check_optional(name.replace("_", " "), value)
+        elif isinstance(value, Payload):
+            payloads.check_size(len(value.data), MAX_NOTE_BYTES if name == "reason" else 0)
+            payloads.decode(value)
+        elif isinstance(value, Error):
+            check_name("error type", value.type)
+            payloads.check_size(len(value.details.data), MAX_NOTE_BYTES)
+
+
+def _check_optional(what: str, text: str) -> None:
+    if text:
+        check_name(what, text)
+
+
+def _check_address(address: str) -> None:
+    if address and not ids.is_address(address):
+        raise ValueError(f"The address {shown(address)} is not of the form <partition>:<text>.")

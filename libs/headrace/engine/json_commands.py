@@ -1,0 +1,163 @@
+"""Commands as people and other languages write them: plain JSON."""
+
+from typing import Literal
+
+import msgspec
+from msgspec import Raw
+
+from headrace.engine import ids
+from headrace.engine.refusal import Refusal
+from headrace.errors import ErrorInfo, PayloadTooLargeError
+from headrace.limits import is_name
+from headrace.options import milliseconds, timeout_ms
+from headrace.payloads import Payloads
+from headrace.signatures import NULL
+from headrace_schemas import commands
+from headrace_schemas.common import Payload
+
+_NULL = Raw(NULL)
+
+
+class _Fields(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
+    pass
+
+
+class _Command(_Fields, tag_field="type", kw_only=True):
+    request_id: str | None = None
+
+
+class _FirstSignal(_Fields):
+    name: str
+    input: Raw = _NULL
+
+
+class _Start(_Command, tag="start"):
+    workflow: str
+    workflow_id: str
+    input: Raw = _NULL
+    version: int | None = None
+    tags: tuple[str, ...] | None = None
+    traceparent: str | None = None
+    if_open: Literal["join", "reject", "queue", "replace"] = "join"
+    reuse_id: bool = True
+    delay: float | None = None
+    timeout: float | None = None
+    signal: _FirstSignal | None = None
+
+
+class _Signal(_Command, tag="signal"):
+    workflow_id: str
+    name: str
+    input: Raw = _NULL
+    run_id: str | None = None
+
+
+class _Cancel(_Command, tag="cancel"):
+    workflow_id: str
+    reason: str | None = None
+    run_id: str | None = None
+
+
+class _Terminate(_Cancel, tag="terminate"):
+    pass
+
+
+class _CompleteTask(_Command, tag="complete_task"):
+    token: str
+    result: Raw = _NULL
+
+
+class _FailTask(_Command, tag="fail_task"):
+    token: str
+    message: str
+    error_type: str = "Failure"
+
+
+class _Glimpse(msgspec.Struct):
+    """As much of a faulty command as says who is waiting to hear of it."""
+
+    type: object = None
+    workflow_id: object = None
+    workflow: object = None
+    request_id: object = None
+
+
+_Any = _Start | _Signal | _Cancel | _Terminate | _CompleteTask | _FailTask
+_decode = msgspec.json.Decoder(_Any).decode
+_UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
+
+
+def read_json_command(data: bytes, payloads: Payloads) -> commands.Addressed:
+    try:
+        return _convert(_decode(data.decode("utf-8-sig")), payloads)
+    except msgspec.ValidationError as error:
+        raise Refusal("InvalidCommand", f"The JSON command is not valid: {error}.") from None
+    except _UNREADABLE as error:
+        reason = "it is not UTF-8" if isinstance(error, UnicodeError) else error
+        raise Refusal(
+            "InvalidCommand", f"The record is neither Avro nor a JSON command: {reason}."
+        ) from None
+    except PayloadTooLargeError as error:
+        raise Refusal("PayloadTooLarge", str(error)) from None
+    except ValueError as error:
+        raise Refusal("InvalidCommand", str(error)) from None
+
+
+def glimpse_start(data: bytes) -> commands.Start | None:
+    """The start that a refused record was meant to be, if it says that much."""
+    try:
+        found = msgspec.json.decode(data.decode("utf-8-sig"), type=_Glimpse)
+    except _UNREADABLE:
+        return None
+    if found.type != "start":
+        return None
+
+    def text(value: object) -> str:
+        return str(value) if isinstance(value, str | int) else ""
+
+    start = commands.Start(text(found.workflow_id), text(found.workflow), Payload(NULL))
+    start.request_id = text(found.request_id) if is_name(text(found.request_id)) else ""
+    return start
+
+
+def _convert(given: _Any, payloads: Payloads) -> commands.Addressed:
+    request_id = given.request_id or ""
+    if isinstance(given, _Start):
+        return _start(given, payloads)
+    if isinstance(given, _Signal):
+        value = payloads.seal(bytes(given.input))
+        return commands.Signal(given.workflow_id, given.name, value, given.run_id or "", request_id)
+    if isinstance(given, _Cancel):
+        kind = commands.Terminate if isinstance(given, _Terminate) else commands.Cancel
+        reason = payloads.encode_note(given.reason or "")
+        return kind(given.workflow_id, reason, given.run_id or "", request_id)
+    workflow_id = ids.token_step(given.token).workflow_id
+    settle = commands.SettleToken(workflow_id, given.token, request_id=request_id)
+    if isinstance(given, _CompleteTask):
+        settle.result = payloads.seal(bytes(given.result))
+    else:
+        settle.error = payloads.encode_error(ErrorInfo(given.error_type, given.message))
+    return settle
+
+
+def _start(given: _Start, payloads: Payloads) -> commands.Start:
+    if not 0 <= (given.version or 0) < 2**31:
+        raise ValueError("A version is a whole number from 1.")
+    signal = given.signal
+    options = commands.StartOptions(
+        given.if_open,
+        given.reuse_id,
+        milliseconds(given.delay or 0),
+        timeout_ms(given.timeout),
+        commands.FirstSignal(signal.name, payloads.seal(bytes(signal.input))) if signal else None,
+    )
+    return commands.Start(
+        given.workflow_id,
+        given.workflow,
+        payloads.seal(bytes(given.input)),
+        given.version or 0,
+        given.request_id or "",
+        given.tags or (),
+        traceparent=given.traceparent or "",
+        options=None if options == commands.StartOptions() else options,
+    )

@@ -1,0 +1,117 @@
+"""What the rules work with: one partition's state, and the frame that is being drafted."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from headrace.app import App
+from headrace.engine import ids
+from headrace.engine.journaled import INPUTS
+from headrace.engine.runs import Run
+from headrace.engine.state import State
+from headrace.payloads import Payloads
+from headrace_schemas import wire
+from headrace_schemas.commands import Addressed, Answer
+from headrace_schemas.common import Error, Payload, RunStatus
+from headrace_schemas.events import Event
+from headrace_schemas.history import Decision, Entry, Frame, Held, Message, Released, RequestSeen
+from headrace_schemas.outputs import Reply
+
+
+@dataclass(frozen=True)
+class Environment:
+    """What all the partitions of a decider share."""
+
+    app: App
+    payloads: Payloads
+    domain_id: str
+    partition_of: Callable[[str], int]
+    cached_runs: int = 25_000
+    """Suspended runs kept per partition. The rest are replayed when they next wake."""
+    check_replays: bool = False
+
+
+class Partition:
+    def __init__(self, environment: Environment, number: int, state: State) -> None:
+        self.environment = environment
+        self.app, self.payloads = environment.app, environment.payloads
+        self.number = number
+        self.state = state
+        self.now = 0
+        """The later of inbox time and the decider's clock."""
+        self.woken: dict[Run, list[Event]] = {}
+        """Runs with inputs that their code has yet to see."""
+        self.ended: deque[Run] = deque()
+        self.released: deque[Held] = deque()
+        self._entries: list[Entry] = []
+        self._decision: Decision | None = None
+
+    @property
+    def has_entries(self) -> bool:
+        return bool(self._entries)
+
+    def cut_frame(self) -> Frame:
+        entries, self._entries, self._decision = self._entries, [], None
+        return Frame(self.state.inbox_offset, self.state.inbox_time, entries)
+
+    def time_of(self, run: Run) -> int:
+        """The time of the run's next event, from which its deadlines count."""
+        return self.now if self.now > run.at else run.at
+
+    def record(self, run: Run, event: Event) -> None:
+        at, decision = self.time_of(run), self._decision
+        if decision is not None and decision.run_id is run.run_id and decision.at == at:
+            decision.events.append(event)
+        else:
+            self._decision = Decision(run.workflow_id, run.run_id, run.seq + 1, at, [event])
+            self._entries.append(self._decision)
+        self.state.apply_event(run, at, event)
+        if type(event) in INPUTS:
+            self.woken.setdefault(run, []).append(event)
+
+    def add(self, entry: Entry) -> None:
+        self._entries.append(entry)
+        self._decision = None
+        self.state.apply(entry)
+
+    def new_run_id(self) -> str:
+        seed = f"{self.environment.domain_id}/{self.number}/{self.state.serial}"
+        return ids.new_run_id(self.state.inbox_time, seed)
+
+    def send(self, command: Addressed) -> None:
+        """Have the router relay a command to the partition that owns its workflow id."""
+        to = self.environment.partition_of(command.workflow_id)
+        number = self.state.sent.get(to, 0) + 1
+        self.add(Message(command.workflow_id, to, number, wire.encode(command)))
+
+    def reply(
+        self,
+        address: str,
+        run_id: str,
+        status: RunStatus = "running",
+        result: Payload | None = None,
+        error: Error | None = None,
+    ) -> None:
+        if not address:
+            return
+        reply = Reply(address, run_id, status, result, error)
+        if (step := ids.addressed_step(address)) is None:
+            self.add(reply)
+        else:
+            self.send(Answer(step.workflow_id, step.run_id, step.step, reply))
+
+    def remember(self, command: ids.Repeatable, run_id: str) -> None:
+        if key := ids.request_key(command):
+            self.add(RequestSeen(command.workflow_id, key, run_id, self.now))
+
+    def hold(self, command: Addressed, *, until: int = 0, queued_run_id: str = "") -> None:
+        data = wire.encode(command)
+        self.add(Held(self.state.serial, command.workflow_id, data, until, queued_run_id))
+
+    def release(self, workflow_id: str, queued_run_id: str) -> list[Held]:
+        """Stop holding a group of commands. The caller decides what becomes of them."""
+        groups = self.state.held.get(workflow_id)
+        group = list(groups.get(queued_run_id, {}).values()) if groups else []
+        for held in group:
+            self.add(Released(held.ticket))
+        return group

@@ -1,0 +1,1 @@
+"""The rules: given a partition and one command or deadline, which entries follow."""

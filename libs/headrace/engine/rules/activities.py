@@ -1,0 +1,246 @@
+"""An activity is tried until one outcome counts, and only one does."""
+
+import hmac
+import math
+import zlib
+
+from headrace.engine import ids
+from headrace.engine.outgoing import LOCAL, needs_permission, task_for
+from headrace.engine.partition import Partition
+from headrace.engine.refusal import Refusal
+from headrace.engine.runs import ActivityStep, Limit, Phase, Run
+from headrace.errors import PayloadTooLargeError, SerializationError
+from headrace.limits import MAX_DURATION_MS, MAX_NOTE_BYTES, is_name
+from headrace.signatures import NULL
+from headrace_schemas import commands, events
+from headrace_schemas.common import Error, Payload
+
+_FIRST_HAND_BACK_MS, _LAST_HAND_BACK_MS = 100, 30_000
+_RUNNING = (Phase.DISPATCHED, Phase.LEASED)
+
+
+def report(p: Partition, report: commands.Report) -> None:
+    run = p.state.runs.get(report.run_id)
+    step = run.steps.get(report.step) if run else None
+    if (
+        run is None
+        or type(step) is not ActivityStep
+        or step.dispatch != report.dispatch
+        or step.phase is Phase.BACKING_OFF
+    ):
+        # Workers may report twice, or late. That attempt is settled.
+        if type(report) is commands.TaskLease and ids.is_address(report.holder):
+            p.reply(report.holder, report.run_id, "rejected")
+    elif type(report) is commands.TaskCompleted:
+        _complete(p, run, step, report.result)
+    elif isinstance(report, commands.TaskLease):
+        _lease(p, run, step, report)
+    elif isinstance(report, commands.TaskFailed):
+        _failed(p, run, step, report)
+    elif isinstance(report, commands.TaskReturned):
+        _returned(p, run, step, report)
+    elif isinstance(report, commands.TaskUndeliverable):
+        _give_up(p, run, step, p.payloads.error("QueueUnavailable", report.reason))
+    elif step.cancelled_at:
+        _give_up(p, run, step, _cancelled(p))
+    elif step.phase is Phase.LEASED and step.token_hash:
+        p.record(run, events.AttemptDeferred(report.step))
+
+
+def settle_token(p: Partition, command: commands.SettleToken) -> None:
+    receipt = p.state.memory.receipt(command.workflow_id, ids.request_key(command))
+    if receipt is not None:
+        p.reply(command.reply_to, receipt.run_id)
+        return
+    run, step = _holder_of(p, command.token)
+    if command.error is not None:
+        _give_up(p, run, step, command.error)
+    else:
+        result = command.result or p.payloads.seal(NULL)
+        if (activity := p.app.activities.find(step.call.activity, step.call.version)) is not None:
+            try:
+                p.payloads.decode(result, activity.signature.output)
+            except SerializationError as error:
+                raise Refusal("InvalidInput", str(error)) from None
+        _complete(p, run, step, result)
+    p.remember(command, run.run_id)
+    p.reply(command.reply_to, run.run_id)
+
+
+def cancel(p: Partition, run: Run, step: ActivityStep) -> None:
+    """The step stays open for as long as an attempt may be running, so its end is recorded."""
+    if step.phase is Phase.LEASED:
+        p.reply(step.holder, run.run_id, "cancelled")
+    elif step.phase is not Phase.DISPATCHED or needs_permission(step.options):
+        _give_up(p, run, step, _cancelled(p))
+
+
+def deadline_passed(p: Partition, run: Run, step: ActivityStep) -> None:
+    deadline, options = step.deadline(), step.options
+    assert deadline is not None
+    match deadline[1]:
+        case Limit.RETRY:
+            _dispatch(p, run, step)
+        case Limit.ATTEMPT:
+            message = f"The attempt took longer than {options.attempt_timeout_ms / 1000:g} s."
+            _lose(p, run, step, p.payloads.error("AttemptTimeout", message))
+        case Limit.QUEUE:
+            message = (
+                f"No worker on the queue {step.call.queue!r} began the task within "
+                f"{options.queue_timeout_ms / 1000:g} s."
+            )
+            _give_up(p, run, step, p.payloads.error("QueueTimeout", message))
+        case Limit.TOTAL:
+            message = f"No attempt succeeded within {options.total_timeout_ms / 1000:g} s."
+            revoke(p, run, step)
+            _give_up(p, run, step, p.payloads.error("TotalTimeout", message))
+        case Limit.CANCEL:
+            _give_up(p, run, step, _cancelled(p))
+
+
+def lease_expired(p: Partition, run: Run, step: ActivityStep) -> None:
+    message = "The worker stopped renewing its lease: it died, froze or lost its connection."
+    _lose(p, run, step, p.payloads.error("LeaseExpired", message))
+
+
+def fail_local_attempts(p: Partition, run: Run) -> None:
+    """For a new epoch: whatever ran in the last owner's process is gone."""
+    for step in list(run.steps.values()):
+        if isinstance(step, ActivityStep) and step.call.queue == LOCAL and step.phase in _RUNNING:
+            message = "The decider that ran this local step stopped, or lost the partition."
+            _retry(p, run, step, p.payloads.error("DeciderLost", message))
+
+
+def revoke(p: Partition, run: Run, step: ActivityStep) -> None:
+    """Tell the worker that nobody will listen to this attempt any more."""
+    p.reply(step.holder, run.run_id, "rejected")
+
+
+def retry_delay_ms(options: events.ActivityOptions, attempt: int, seed: str) -> int:
+    """The wait after a failed attempt. The jitter is a function of `seed`, so the core is pure."""
+    first, cap = options.first_delay_ms, options.max_delay_ms
+    if not 0 < first < cap:
+        delay = float(min(first, cap))
+    elif (attempt - 1) * math.log(options.backoff) >= math.log(cap / first):
+        delay = cap
+    else:
+        delay = first * options.backoff ** (attempt - 1)
+    chance = zlib.crc32(f"{attempt}/{seed}".encode()) / 2**32
+    return math.ceil(delay * (1 - options.jitter * chance))
+
+
+def _holder_of(p: Partition, token: str) -> tuple[Run, ActivityStep]:
+    try:
+        ref = ids.token_step(token)
+    except ValueError as error:
+        raise Refusal("InvalidCommand", str(error)) from None
+    run = p.state.runs.get(ref.run_id)
+    step = run.steps.get(ref.step) if run else None
+    digest = ids.token_hash(token)
+    if run and isinstance(step, ActivityStep) and hmac.compare_digest(step.token_hash, digest):
+        return run, step
+    raise Refusal(
+        "TokenInvalid", "No attempt waits for this token: it was used, timed out or is mistyped."
+    )
+
+
+def _lease(p: Partition, run: Run, step: ActivityStep, lease: commands.TaskLease) -> None:
+    if not ids.is_address(lease.holder):
+        raise Refusal("InvalidCommand", "A lease's holder must be <partition>:<text>.")
+    if step.phase is not Phase.DISPATCHED and lease.holder != step.holder:
+        p.reply(lease.holder, run.run_id, "rejected")
+        return
+    asks_to_begin = lease.running_ms <= 0
+    if step.cancelled_at and asks_to_begin and step.phase is Phase.DISPATCHED:
+        p.reply(lease.holder, run.run_id, "rejected")
+        _give_up(p, run, step, _cancelled(p))
+        return
+    if step.phase is Phase.DISPATCHED:
+        began = max(p.time_of(run) - max(0, lease.running_ms), step.phase_since)
+        p.record(run, events.AttemptLeased(lease.step, step.attempt, lease.holder, began))
+        if lease.token_hash:
+            p.record(run, events.TokenIssued(lease.step, lease.token_hash[:32]))
+    p.state.leases.renew((run.run_id, lease.step))
+    _progress(p, run, step, lease.progress)
+    if step.cancelled_at:
+        p.reply(lease.holder, run.run_id, "cancelled")
+    elif asks_to_begin:
+        p.reply(lease.holder, run.run_id)
+
+
+def _progress(p: Partition, run: Run, step: ActivityStep, progress: Payload | None) -> None:
+    if progress is not None and progress != step.progress and len(progress.data) <= MAX_NOTE_BYTES:
+        call = step.call
+        p.record(run, events.AttemptProgressed(call.step, call.activity, step.attempt, progress))
+
+
+def _complete(p: Partition, run: Run, step: ActivityStep, result: Payload) -> None:
+    try:
+        p.payloads.check_size(len(result.data))
+    except PayloadTooLargeError as error:
+        _give_up(p, run, step, p.payloads.error(type(error).__name__, str(error)))
+    else:
+        call = step.call
+        p.record(run, events.ActivityCompleted(call.step, call.activity, step.attempt, result))
+
+
+def _failed(p: Partition, run: Run, step: ActivityStep, failure: commands.TaskFailed) -> None:
+    _progress(p, run, step, failure.progress)
+    error = failure.error
+    if len(error.details.data) > MAX_NOTE_BYTES or not is_name(error.type):
+        error = p.payloads.error("InvalidError", "The worker's error was too large or had no type.")
+    if failure.retryable and {error.type, *failure.kinds}.isdisjoint(step.options.non_retryable):
+        _retry(p, run, step, error, min(failure.retry_after_ms, MAX_DURATION_MS))
+    else:
+        _give_up(p, run, step, error)
+
+
+def _returned(p: Partition, run: Run, step: ActivityStep, report: commands.TaskReturned) -> None:
+    if step.phase is Phase.DEFERRED:
+        return
+    _progress(p, run, step, report.progress)
+    error, call = p.payloads.error("HandedBack", report.reason), step.call
+    if step.cancelled_at:
+        _give_up(p, run, step, _cancelled(p))
+    elif report.begun and step.options.max_attempts == 1:
+        _give_up(p, run, step, error)
+    else:
+        delay = min(_FIRST_HAND_BACK_MS << min(step.handed_back, 16), _LAST_HAND_BACK_MS)
+        at = p.time_of(run) + delay
+        p.record(
+            run, events.AttemptFailed(call.step, call.activity, step.attempt, error, at, False)
+        )
+
+
+def _lose(p: Partition, run: Run, step: ActivityStep, error: Error) -> None:
+    revoke(p, run, step)
+    _retry(p, run, step, error)
+
+
+def _retry(p: Partition, run: Run, step: ActivityStep, error: Error, delay_ms: int = 0) -> None:
+    call, options = step.call, step.options
+    if step.cancelled_at or 0 < options.max_attempts <= step.attempt:
+        _give_up(p, run, step, error)
+        return
+    if delay_ms <= 0:
+        delay_ms = retry_delay_ms(options, step.attempt, f"{call.step}/{run.run_id}")
+    at = p.time_of(run) + max(1, delay_ms)
+    p.record(run, events.AttemptFailed(call.step, call.activity, step.attempt, error, at))
+
+
+def _dispatch(p: Partition, run: Run, step: ActivityStep) -> None:
+    attempt = step.attempt if step.handed_back else step.attempt + 1
+    p.record(run, events.AttemptDispatched(step.call.step, attempt))
+    task = task_for(run.workflow_id, run.run_id, step.call, run.at)
+    task.attempt, task.dispatch, task.progress = attempt, step.dispatch, step.progress
+    # It may be this task that killed the last worker, and then it must use up its attempts.
+    task.lease_first = task.lease_first or task.queue != LOCAL
+    p.add(task)
+
+
+def _give_up(p: Partition, run: Run, step: ActivityStep, error: Error) -> None:
+    p.record(run, events.ActivityFailed(step.call.step, step.call.activity, step.attempt, error))
+
+
+def _cancelled(p: Partition) -> Error:
+    return p.payloads.error("Cancelled", "The workflow cancelled the step.")

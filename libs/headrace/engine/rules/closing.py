@@ -1,0 +1,84 @@
+"""Closing a run, and all that hangs on it: callers, attempts, children and mitigation."""
+
+from headrace.engine import ids
+from headrace.engine.partition import Partition
+from headrace.engine.rules import activities
+from headrace.engine.runs import ActivityStep, ChildStep, Run
+from headrace.mishap import Mishap, RunId
+from headrace_schemas import events
+from headrace_schemas.commands import Cancel, Start, Terminate, Update
+from headrace_schemas.common import ClosingStatus, Error, Payload
+
+_ABRUPT = ("terminated", "timed_out")
+
+
+def close(
+    p: Partition,
+    run: Run,
+    status: ClosingStatus,
+    result: Payload | None = None,
+    error: Error | None = None,
+    next_run_id: str = "",
+) -> None:
+    for key in list(run.updates):
+        _, name, request_id = key.split("\n")
+        cut_short = p.payloads.error("RunClosed", f"The run was {status} before the update ended.")
+        finish_update(p, run, events.UpdateFinished(request_id, name, error=cut_short))
+    waiters = () if next_run_id else run.waiters
+    clients = tuple(each for each in waiters if each[0] != "@")
+    p.record(
+        run, events.RunClosed(run.info, status, result, error, run.state, next_run_id, clients)
+    )
+    p.ended.append(run)
+    for address in waiters:
+        if address[0] == "@":
+            p.reply(address, run.run_id, status, result, error)
+    children = []
+    for step in run.steps.values():
+        if isinstance(step, ActivityStep):
+            activities.revoke(p, run, step)
+        elif isinstance(step, ChildStep):
+            children.append(step.request)
+            _apply_close_policy(p, step, status)
+    if error is not None and run.options.mitigation and status != "cancelled":
+        _mitigate(p, run, status, error, children)
+
+
+def finish_update(p: Partition, run: Run, event: events.UpdateFinished) -> None:
+    callers = run.updates[ids.key_of(Update, event.request_id, event.name)]
+    p.record(run, event)
+    status: ClosingStatus = "failed" if event.error else "completed"
+    for address in callers:
+        p.reply(address, run.run_id, status, event.result, event.error)
+
+
+def stop_child(
+    p: Partition, child: events.ChildRequested, kind: type[Cancel | Terminate], reason: str
+) -> None:
+    p.send(kind(child.workflow_id, p.payloads.encode_note(reason), child.run_id))
+
+
+def _apply_close_policy(p: Partition, step: ChildStep, status: ClosingStatus) -> None:
+    policy, reason = step.request.on_parent_close, f"Its parent closed as {status}."
+    if policy == "terminate" or (policy == "cancel" and status in _ABRUPT):
+        stop_child(p, step.request, Terminate, reason)
+    elif policy == "cancel" and not step.cancelled:
+        stop_child(p, step.request, Cancel, reason)
+
+
+def _mitigate(
+    p: Partition, run: Run, status: str, error: Error, children: list[events.ChildRequested]
+) -> None:
+    reason = p.payloads.decode_error(error)
+    mishap = Mishap(
+        run.workflow_id, run.run_id, run.info.workflow, status, reason, [], len(children)
+    )
+    # The list is cut to what a payload holds. The count is always whole.
+    room = p.payloads.max_bytes // 2
+    for child in children:
+        room -= len(child.workflow_id.encode()) * 2 + len(child.run_id) + 32
+        if room > 0:
+            mishap.open_children.append(RunId(child.workflow_id, child.run_id))
+    workflow_id = ids.derived_id(run.workflow_id, run.run_id, "mitigation")
+    value = p.payloads.encode(mishap)
+    p.send(Start(workflow_id, run.options.mitigation, value, 0, run.run_id, run.info.tags))

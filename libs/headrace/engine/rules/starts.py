@@ -1,0 +1,175 @@
+"""Starting runs. A workflow id has at most one open run, and a repeated start makes no other."""
+
+import msgspec
+
+from headrace.definitions import Workflow
+from headrace.engine import ids
+from headrace.engine.partition import Partition
+from headrace.engine.refusal import Refusal
+from headrace.engine.rules import closing, waiting
+from headrace.engine.runs import DEFAULT_RUN_OPTIONS, Run
+from headrace.engine.state import NO_RUN
+from headrace.errors import SerializationError
+from headrace.limits import shown
+from headrace_schemas import events
+from headrace_schemas.commands import Start, StartOptions
+from headrace_schemas.common import Payload, RunInfo
+
+_DEFAULTS = StartOptions()
+_MOST_NAMES_LISTED = 20
+AnyWorkflow = Workflow[object, object]
+
+
+def start(p: Partition, command: Start) -> None:
+    options, workflow_id = command.options or _DEFAULTS, command.workflow_id
+    if earlier := waiting.run_of_request(p, workflow_id, ids.request_key(command)):
+        waiting.answer(p, workflow_id, earlier, command.reply_to, command.result_to)
+        return
+    workflow = _definition(p, command)
+    current = p.state.open.get(workflow_id)
+    # Without a request id, an equal start is all that tells a redelivery from a new wish.
+    anonymous = not command.request_id and options.parent is None and options.signal is None
+    if current is not None and _joins(p, command, workflow, current, anonymous):
+        p.remember(command, current.run_id)
+        _first_signal(p, current, options)
+        waiting.answer(p, workflow_id, current.run_id, command.reply_to, command.result_to)
+        return
+    _refuse_closed(p, command, workflow, anonymous)
+    if current is None:
+        _begin(p, command, workflow, _run_id(p, options))
+    elif options.if_open == "queue":
+        run_id = _run_id(p, options)
+        p.hold(msgspec.structs.replace(command, reply_to=""), queued_run_id=run_id)
+        p.remember(command, run_id)
+        p.reply(command.reply_to, run_id)
+    elif options.if_open == "replace":
+        error = p.payloads.error("Terminated", "A new run with the same id replaced it.")
+        closing.close(p, current, "terminated", error=error)
+        _begin(p, command, workflow, _run_id(p, options))
+    else:
+        difference = " with another workflow or input" if options.if_open == "join" else ""
+        raise Refusal(
+            "AlreadyRunning",
+            f"The id {shown(workflow_id)} belongs to the open run {current.run_id}{difference}. "
+            "Use another id, or if_open='queue' or 'replace'.",
+        )
+
+
+def start_queued(p: Partition, command: Start, run_id: str) -> None:
+    _begin(p, command, _definition(p, command), run_id)
+
+
+def continue_as_new(
+    p: Partition, run: Run, successor: Start, unread: list[events.SignalReceived]
+) -> None:
+    workflow = p.app.workflows.find(successor.workflow, successor.version)
+    assert workflow is not None  # The context has checked.
+    run_id, timeout = ids.next_run_id(run.run_id), run.options.timeout_ms
+    closing.close(p, run, "continued", next_run_id=run_id)
+    options = msgspec.structs.replace(
+        run.options,
+        # Not at once, so that code that does nothing but continue cannot hold the partition.
+        begin_at=p.state.inbox_time + 1,
+        timeout_at=timeout and run.at + timeout,
+        mitigation=workflow.mitigation,
+        previous_run_id=run.run_id,
+    )
+    info = msgspec.structs.replace(run.info, workflow=workflow.name, version=workflow.version)
+    started = events.RunStarted(info, successor.input, options=options)
+    following = p.state.new_run(run.workflow_id, run_id, started)
+    p.record(following, started)
+    for event in unread:
+        p.record(following, event)
+
+
+def _definition(p: Partition, command: Start) -> AnyWorkflow:
+    workflow = p.app.workflows.find(command.workflow, command.version)
+    if workflow is None:
+        known = sorted(f"{each.name} v{each.version}" for each in p.app.workflows)
+        version = f" version {command.version}" if command.version else ""
+        raise Refusal(
+            "UnknownWorkflow",
+            f"The decider has no workflow {shown(command.workflow)}{version}. "
+            f"It has: {', '.join(known[:_MOST_NAMES_LISTED]) or 'none'}.",
+        )
+    try:
+        workflow.signature.arguments(p.payloads.open(command.input))
+    except SerializationError as error:
+        raise Refusal("InvalidInput", f"Bad input for {workflow.name}. {error}") from None
+    return workflow
+
+
+def _same_input(p: Partition, command: Start, workflow: AnyWorkflow, other: Payload | None) -> bool:
+    return other is not None and workflow.signature.input.equal(
+        p.payloads.open(command.input), p.payloads.open(other)
+    )
+
+
+def _joins(p: Partition, command: Start, workflow: AnyWorkflow, run: Run, anonymous: bool) -> bool:
+    options = command.options or _DEFAULTS
+    if options.parent is not None or run.info.workflow != workflow.name:
+        return False
+    if options.if_open == "join" and options.signal is not None:
+        return True
+    may_join = options.if_open == "join" or (anonymous and options.if_open != "reject")
+    return may_join and _same_input(p, command, workflow, run.first_input)
+
+
+def _refuse_closed(p: Partition, command: Start, workflow: AnyWorkflow, anonymous: bool) -> None:
+    memory, workflow_id = p.state.memory, command.workflow_id
+    if not (command.options or _DEFAULTS).reuse_id and (
+        workflow_id in p.state.spent_ids or memory.closed(workflow_id)
+    ):
+        raise Refusal("IdUsed", f"A run with the id {shown(workflow_id)} has closed already.")
+    for closed in memory.closed_runs(workflow_id) if anonymous else ():
+        if closed.workflow == workflow.name and _same_input(
+            p, command, workflow, memory.outcome(closed.outcome).input
+        ):
+            raise Refusal(
+                "DuplicateStart",
+                f"This start repeats that of run {closed.run_id}, which has closed. "
+                "To run it again, give it a new request_id.",
+            )
+
+
+def _run_id(p: Partition, options: StartOptions) -> str:
+    if (parent := options.parent) is None:
+        return p.new_run_id()
+    run_id = ids.child_run_id(parent.run_id, parent.step)
+    if run_id in p.state.runs or p.state.memory.knows_chain(run_id):
+        raise Refusal("DuplicateStart", "That step of the parent has started its child already.")
+    return run_id
+
+
+def _begin(p: Partition, command: Start, workflow: AnyWorkflow, run_id: str) -> None:
+    options = command.options or _DEFAULTS
+    info = RunInfo(
+        workflow.name,
+        workflow.version,
+        command.request_id,
+        command.tags,
+        options.parent,
+        command.traceparent,
+    )
+    timeout = options.timeout_ms or workflow.timeout_ms
+    facts = events.RunOptions(
+        begin_at=options.delay_ms and p.now + options.delay_ms,
+        timeout_at=timeout and p.now + options.delay_ms + timeout,
+        timeout_ms=timeout,
+        mitigation=workflow.mitigation,
+        reuse_id=options.reuse_id,
+    )
+    event = events.RunStarted(
+        info, command.input, command.result_to, None if facts == DEFAULT_RUN_OPTIONS else facts
+    )
+    run = p.state.new_run(command.workflow_id, run_id, event)
+    p.record(run, event)
+    _first_signal(p, run, options)
+    p.reply(command.reply_to, run_id)
+    if p.state.held:
+        p.released += p.release(command.workflow_id, NO_RUN)
+
+
+def _first_signal(p: Partition, run: Run, options: StartOptions) -> None:
+    if options.signal is not None:
+        p.record(run, events.SignalReceived(options.signal.name, options.signal.input))

@@ -1,0 +1,58 @@
+"""Recording what workflow code asked for, and the answers of other runs."""
+
+from headrace.engine.partition import Partition
+from headrace.engine.rules import activities, closing
+from headrace.engine.rules.rejections import dead_letter
+from headrace.engine.runs import ActivityStep, ChildStep, Run
+from headrace_schemas import events, wire
+from headrace_schemas.commands import Addressed, Answer, Cancel
+from headrace_schemas.events import Event
+
+
+def carry_out(p: Partition, run: Run, event: Event, command: Addressed | None) -> None:
+    """`command` is what the event sends to another run or, for a refused signal, that signal."""
+    if isinstance(event, events.UpdateFinished):
+        closing.finish_update(p, run, event)
+        return
+    p.record(run, event)
+    if isinstance(event, events.StepCancelled):
+        step = run.steps.get(event.step)
+        if isinstance(step, ActivityStep):
+            activities.cancel(p, run, step)
+        elif isinstance(step, ChildStep):
+            closing.stop_child(p, step.request, Cancel, "Its parent cancelled it.")
+    elif command is not None:
+        if isinstance(event, events.SignalRefused):
+            dead_letter(p, wire.encode(command), command, event.error)
+        else:
+            p.send(command)
+
+
+def answer(p: Partition, command: Answer) -> None:
+    run, reply = p.state.runs.get(command.run_id), command.reply
+    if run is None:
+        return
+    step = run.steps.get(command.step)
+    if isinstance(step, events.RequestSent):
+        p.record(
+            run,
+            events.RequestAnswered(
+                step.step, reply.run_id, reply.status, reply.result, reply.error
+            ),
+        )
+    elif isinstance(step, ChildStep) and reply.status == "running":
+        p.record(run, events.ChildStarted(command.step))
+    elif isinstance(step, ChildStep):
+        child = step.request
+        p.record(
+            run,
+            events.ChildClosed(
+                child.step,
+                child.workflow,
+                child.workflow_id,
+                reply.run_id,
+                reply.status,
+                reply.result,
+                reply.error,
+            ),
+        )

@@ -1,0 +1,308 @@
+"""A partition's state. Applying entries is the only way it changes."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import Any
+
+from headrace.engine.deadlines import Deadlines, Leases
+from headrace.engine.ids import key_of
+from headrace.engine.journaled import INPUTS, INTENTS
+from headrace.engine.memory import Memory, Outcome
+from headrace.engine.runs import (
+    DEFAULT_ACTIVITY_OPTIONS,
+    DEFAULT_RUN_OPTIONS,
+    ActivityStep,
+    ChildStep,
+    Phase,
+    Run,
+)
+from headrace.engine.store import Journal, Store
+from headrace.errors import LogError
+from headrace_schemas import commands, events, history
+from headrace_schemas.events import Event
+from headrace_schemas.history import Decision, Entry, Frame, Held
+from headrace_schemas.outputs import DeadLetter
+
+# Deadlines that belong to no step use step numbers that no step has.
+BEGIN, TIMEOUT = 0, -1
+NO_RUN = ""
+MAX_WAITERS = 10_000
+
+_JOURNALED = INPUTS | INTENTS
+
+
+class State:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self.inbox_offset = 0
+        self.inbox_time = 0
+        self.serial = 0
+        """Counts what needs a number of its own: runs, held commands and dead letters."""
+        self.runs: dict[str, Run] = {}
+        self.open: dict[str, Run] = {}
+        """By workflow id."""
+        self.memory = Memory(store)
+        self.spent_ids: set[str] = set()
+        self.deadlines = Deadlines()
+        self.leases = Leases()
+        self.sent: dict[int, int] = {}
+        self.taken: dict[str, int] = {}
+        self.tickets: dict[int, Held] = {}
+        self.held: dict[str, OrderedDict[str, dict[int, Held]]] = {}
+        """By workflow id, then by the queued run that they wait for, or NO_RUN."""
+
+    def apply_frame(self, frame: Frame) -> None:
+        for entry in frame.entries:
+            if type(entry) is Decision:
+                self._apply_decision(entry)
+            else:
+                self.apply(entry)
+        self.inbox_offset, self.inbox_time = frame.inbox_offset, frame.inbox_time
+
+    def apply(self, entry: Entry) -> None:
+        """For every entry but a decision."""
+        match entry:
+            case history.Message():
+                self.sent[entry.partition] = entry.number
+            case history.MessageTaken():
+                self.taken[entry.source] = entry.number
+            case history.Waiting():
+                run = self.runs[entry.run_id]
+                waiters = run.updates[entry.request_key] if entry.request_key else run.waiters
+                waiters[entry.address] = None
+                if len(waiters) > MAX_WAITERS:  # A client that is still there will ask again.
+                    waiters.pop(next((each for each in waiters if each[0] != "@"), ""), None)
+            case history.RequestSeen():
+                self.memory.remember_request(
+                    entry.workflow_id, entry.request_key, entry.run_id, entry.at
+                )
+            case history.Held():
+                self._hold(entry)
+            case history.Released():
+                self._release(self.tickets.pop(entry.ticket))
+            case DeadLetter():
+                self.serial += 1
+
+    def new_run(self, workflow_id: str, run_id: str, event: events.RunStarted) -> Run:
+        """The run before its first event, which must be applied next."""
+        options = event.options or DEFAULT_RUN_OPTIONS
+        waiters = {event.result_to: None} if event.result_to else {}
+        journal, begun = Journal(self._store), not options.begin_at
+        return Run(workflow_id, run_id, event.run, options, event.input, journal, waiters, begun)
+
+    def apply_event(self, run: Run, at: int, event: Event) -> None:
+        run.seq += 1
+        run.at = at
+        kind = type(event)
+        if (field := _JOURNALED.get(kind)) is not None:
+            payload = getattr(event, field) if field else None
+            run.journal.append(at, event, len(payload.data) if payload else 0)
+            run.inputs += kind in INPUTS
+        if (applier := _APPLIERS.get(kind)) is not None:
+            applier(self, run, event)
+
+    def _apply_decision(self, decision: Decision) -> None:
+        run, first = self.runs.get(decision.run_id), decision.events[0]
+        if run is None and type(first) is events.RunStarted:
+            run = self.new_run(decision.workflow_id, decision.run_id, first)
+        if run is None or decision.seq != run.seq + 1:
+            raise LogError(
+                f"The history of run {decision.run_id} has a gap before event {decision.seq}."
+            )
+        for event in decision.events:
+            self.apply_event(run, decision.at, event)
+
+    def _hold(self, held: Held) -> None:
+        self.serial += 1
+        self.tickets[held.ticket] = held
+        groups = self.held.setdefault(held.workflow_id, OrderedDict())
+        groups.setdefault(held.queued_run_id, {})[held.ticket] = held
+        self.deadlines.set((NO_RUN, held.ticket), held.until or None)
+
+    def _release(self, held: Held) -> None:
+        groups = self.held[held.workflow_id]
+        del groups[held.queued_run_id][held.ticket]
+        if not groups[held.queued_run_id]:
+            del groups[held.queued_run_id]
+        if not groups:
+            del self.held[held.workflow_id]
+        self.deadlines.set((NO_RUN, held.ticket), None)
+
+
+Applier = Callable[[State, Run, Any], None]
+_APPLIERS: dict[type[Event], Applier] = {}
+
+
+def _applies(*kinds: type[Event]) -> Callable[[Applier], Applier]:
+    def register(applier: Applier) -> Applier:
+        _APPLIERS.update(dict.fromkeys(kinds, applier))
+        return applier
+
+    return register
+
+
+@_applies(events.RunStarted)
+def _started(state: State, run: Run, event: events.RunStarted) -> None:
+    state.serial += 1
+    if run.options.previous_run_id:
+        previous = state.open[run.workflow_id]
+        run.first_input, run.waiters = previous.first_input, previous.waiters
+    state.runs[run.run_id] = state.open[run.workflow_id] = run
+    if event.options is not None:
+        state.deadlines.set((run.run_id, BEGIN), run.options.begin_at or None)
+        state.deadlines.set((run.run_id, TIMEOUT), run.options.timeout_at or None)
+
+
+@_applies(events.RunBegan)
+def _began(state: State, run: Run, event: events.RunBegan) -> None:
+    run.begun = True
+    state.deadlines.set((run.run_id, BEGIN), None)
+
+
+@_applies(events.RunStalled, events.RunResumed)
+def _stall_changed(state: State, run: Run, event: events.RunStalled | events.RunResumed) -> None:
+    run.stall = event.error if isinstance(event, events.RunStalled) else None
+
+
+@_applies(events.StatePublished)
+def _published(state: State, run: Run, event: events.StatePublished) -> None:
+    run.state = event.state
+
+
+@_applies(events.RunClosed)
+def _closed(state: State, run: Run, event: events.RunClosed) -> None:
+    run.closed = True
+    run.journal.discard()
+    del state.runs[run.run_id]
+    for step in run.steps if run.options is DEFAULT_RUN_OPTIONS else (*run.steps, BEGIN, TIMEOUT):
+        state.deadlines.set((run.run_id, step), None)
+        state.leases.end((run.run_id, step))
+    if event.next_run_id:
+        return  # Its successor, in the same frame, takes over the id.
+    del state.open[run.workflow_id]
+    if not run.options.reuse_id:
+        state.spent_ids.add(run.workflow_id)
+    outcome = Outcome(event.status, event.result, event.error, run.first_input)
+    state.memory.remember_run(run.workflow_id, run.run_id, run.info.workflow, run.at, outcome)
+    _remember(state, run, key_of(commands.Start, run.info.request_id))
+
+
+def _remember(state: State, run: Run, key: str, outcome: Outcome | None = None) -> None:
+    state.memory.remember_request(run.workflow_id, key, run.run_id, run.at, outcome)
+
+
+@_applies(events.SignalReceived)
+def _signalled(state: State, run: Run, event: events.SignalReceived) -> None:
+    _remember(state, run, key_of(commands.Signal, event.request_id, event.name))
+
+
+@_applies(events.CancelRequested)
+def _cancel_requested(state: State, run: Run, event: events.CancelRequested) -> None:
+    run.cancel_reason = event.reason
+    _remember(state, run, key_of(commands.Cancel, event.request_id))
+
+
+@_applies(events.UpdateAccepted)
+def _update_accepted(state: State, run: Run, event: events.UpdateAccepted) -> None:
+    run.updates[key_of(commands.Update, event.request_id, event.name)] = {}
+
+
+@_applies(events.UpdateFinished)
+def _update_finished(state: State, run: Run, event: events.UpdateFinished) -> None:
+    key = key_of(commands.Update, event.request_id, event.name)
+    del run.updates[key]
+    outcome = Outcome("failed" if event.error else "completed", event.result, event.error)
+    _remember(state, run, key, outcome)
+
+
+@_applies(events.TimerStarted)
+def _timer_started(state: State, run: Run, event: events.TimerStarted) -> None:
+    run.steps[event.step] = event
+    state.deadlines.set((run.run_id, event.step), event.due_at)
+
+
+@_applies(events.ChildRequested)
+def _child_requested(state: State, run: Run, event: events.ChildRequested) -> None:
+    run.steps[event.step] = ChildStep(event)
+
+
+@_applies(events.RequestSent)
+def _request_sent(state: State, run: Run, event: events.RequestSent) -> None:
+    run.steps[event.step] = event
+
+
+@_applies(
+    events.ActivityCompleted,
+    events.ActivityFailed,
+    events.TimerFired,
+    events.ChildClosed,
+    events.RequestAnswered,
+)
+def _step_ended(state: State, run: Run, event: Any) -> None:
+    del run.steps[event.step]
+    key = run.run_id, event.step
+    state.deadlines.set(key, None)
+    state.leases.end(key)
+
+
+@_applies(events.StepCancelled)
+def _step_cancelled(state: State, run: Run, event: events.StepCancelled) -> None:
+    step = run.steps.get(event.step)
+    if isinstance(step, ActivityStep):
+        step.cancelled_at = run.at
+        _watch(state, run, step)
+    elif isinstance(step, ChildStep):
+        step.cancelled = True
+    elif step is not None:
+        _step_ended(state, run, event)
+
+
+@_applies(events.ActivityScheduled)
+def _scheduled(state: State, run: Run, event: events.ActivityScheduled) -> None:
+    options, at = event.options or DEFAULT_ACTIVITY_OPTIONS, run.at
+    step = run.steps[event.step] = ActivityStep(event, options, at, at, at)
+    if event.options is not None:
+        _watch(state, run, step)
+
+
+@_applies(
+    events.AttemptDispatched,
+    events.AttemptLeased,
+    events.AttemptProgressed,
+    events.AttemptDeferred,
+    events.AttemptFailed,
+    events.TokenIssued,
+)
+def _attempt_changed(state: State, run: Run, event: Any) -> None:
+    step, key = run.steps[event.step], (run.run_id, event.step)
+    assert isinstance(step, ActivityStep)
+    match event:
+        case events.AttemptDispatched():
+            step.phase, step.phase_since = Phase.DISPATCHED, run.at
+            step.attempt, step.dispatch = event.attempt, step.dispatch + 1
+            if not step.handed_back:
+                step.waiting_since = run.at
+        case events.AttemptLeased():
+            step.phase, step.phase_since = Phase.LEASED, event.started_at
+            step.holder = event.holder
+            state.leases.renew(key)
+        case events.AttemptProgressed():
+            step.progress = event.progress
+        case events.TokenIssued():
+            step.token_hash = event.token_hash
+        case events.AttemptDeferred():
+            step.phase, step.holder = Phase.DEFERRED, ""
+            state.leases.end(key)
+        case events.AttemptFailed():
+            if step.phase is not Phase.DISPATCHED:
+                step.waiting_since, step.handed_back = run.at, 0
+            step.phase, step.retry_at = Phase.BACKING_OFF, event.retry_at
+            step.handed_back = 0 if event.counted else step.handed_back + 1
+            step.holder, step.token_hash = "", b""
+            state.leases.end(key)
+    _watch(state, run, step)
+
+
+def _watch(state: State, run: Run, step: ActivityStep) -> None:
+    deadline = step.deadline()
+    state.deadlines.set((run.run_id, step.call.step), deadline and deadline[0])

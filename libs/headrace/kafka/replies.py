@@ -1,0 +1,61 @@
+"""Listening on `D.replies` for the answers that are meant for this process."""
+
+import random
+import secrets
+import threading
+from collections.abc import Callable
+
+from confluent_kafka import TopicPartition
+
+from headrace.kafka.background import OnError, start_thread
+from headrace.kafka.clients import REQUEST_SECONDS
+from headrace.kafka.domain import Domain
+from headrace.kafka.subscription import read_batch
+from headrace_schemas import wire
+from headrace_schemas.outputs import Reply
+
+
+class ReplyListener:
+    """Hears every reply sent from now on to an address that begins with `prefix`.
+
+    Raises `KafkaException` if Kafka does not answer. `on_replies` runs on the listener's thread.
+    """
+
+    def __init__(
+        self, domain: Domain, on_replies: Callable[[list[Reply]], None], on_error: OnError
+    ) -> None:
+        self._connection, self._on_replies = domain.connection, on_replies
+        self._closing = threading.Event()
+        topic = domain.topics.replies
+        consumer = self._consumer = domain.connection.consumer(
+            domain.topics.group("replies"), {"auto.offset.reset": "earliest"}
+        )
+        try:
+            partitions = consumer.list_topics(topic, REQUEST_SECONDS).topics[topic].partitions
+            # Not the shared generator, which a program may have seeded alike in every process.
+            position = TopicPartition(topic, random.SystemRandom().choice(list(partitions) or [0]))
+            _, position.offset = consumer.get_watermark_offsets(position, REQUEST_SECONDS)
+            consumer.assign([position])
+        except BaseException:
+            consumer.close()
+            raise
+        self.prefix = f"{position.partition}:{secrets.token_urlsafe(9)}."
+        self._thread = start_thread("replies", self._run, on_error)
+
+    def close(self) -> None:
+        self._closing.set()
+        self._thread.join()
+
+    def _run(self) -> None:
+        prefix = self.prefix.encode()
+        try:
+            while not self._closing.is_set():
+                replies = [
+                    wire.decode(each.value() or b"", Reply)
+                    for each in read_batch(self._connection, self._consumer, 0.1, 2000)
+                    if (each.key() or b"").startswith(prefix)
+                ]
+                if replies:
+                    self._on_replies(replies)
+        finally:
+            self._consumer.close()

@@ -1,0 +1,163 @@
+"""Taking tasks from one queue, and committing each once Kafka has its result or its lease."""
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+
+from confluent_kafka import Message
+
+from headrace.engine.runs import FRESH_TASK_MS
+from headrace.kafka.domain import Domain
+from headrace.kafka.subscription import Subscription, position_of
+from headrace.worker.runner import Attempt, Runner, Stage
+from headrace_schemas import wire
+from headrace_schemas.outputs import Task
+
+log = logging.getLogger(__name__)
+_BATCH = 1000
+_MOST_WAITING_TASKS = 1000
+_MOST_WAITING_BYTES = 32 * 2**20
+_COMMIT_SECONDS = 0.25
+_HAND_OVER_SECONDS = 3.0
+_CLOCK_SKEW_SECONDS = 1.0
+
+
+class Ticket:
+    """A task's place in its partition. It is `safe` once the task can no longer be lost."""
+
+    __slots__ = ("attempt", "offset", "safe", "size")
+
+    def __init__(self, offset: int, size: int) -> None:
+        self.offset, self.size = offset, size
+        self.safe = False
+        self.attempt: Attempt | None = None
+
+
+class _Claim:
+    """One partition, for as long as it is ours."""
+
+    def __init__(self) -> None:
+        self.tickets: deque[Ticket] = deque()
+        self.next_offset: int | None = None
+        self.commit: int | None = None
+        # Whatever was dispatched before now, a worker that died may have begun.
+        self.trusted_from = time.time() + _CLOCK_SKEW_SECONDS
+
+    def advance(self) -> bool:
+        before = self.commit
+        while self.tickets and self.tickets[0].safe:
+            ticket = self.tickets.popleft()
+            self.commit, ticket.attempt = ticket.offset + 1, None
+        return self.commit != before
+
+
+class Feeder:
+    """`run` takes a thread of its own. `offer` passes attempts to the runner's loop."""
+
+    def __init__(
+        self, domain: Domain, queue: str, runner: Runner, offer: Callable[[list[Attempt]], None]
+    ) -> None:
+        self._domain, self._queue, self._runner, self._offer = domain, queue, runner, offer
+        self._claims: dict[int, _Claim] = {}
+        self._unbegun: deque[tuple[Attempt, int]] = deque()
+        self._unbegun_bytes = 0
+        self._paused: set[int] = set()
+        self.joined = threading.Event()
+
+    def run(self, stopping: threading.Event) -> None:
+        topics = self._domain.topics
+        self._subscription = Subscription(
+            self._domain.connection,
+            topics.tasks(self._queue),
+            topics.group(f"workers.{self._queue}"),
+            self._assigned,
+            self._revoked,
+            {"auto.offset.reset": "earliest"},
+        )
+        try:
+            commit_at = 0.0
+            while not stopping.is_set():
+                self._throttle(stopping)
+                messages = self._subscription.read(0.1, _BATCH)
+                if attempts := [each for each in map(self._attempt, messages) if each]:
+                    self._offer(attempts)
+                if time.monotonic() >= commit_at:
+                    commit_at = time.monotonic() + _COMMIT_SECONDS
+                    moved = [number for number, claim in self._claims.items() if claim.advance()]
+                    self._commit(moved)
+        finally:
+            self._subscription.close()
+
+    def _attempt(self, message: Message) -> Attempt | None:
+        (partition, offset), value = position_of(message), message.value() or b""
+        claim = self._claims[partition]
+        claim.tickets.append(ticket := Ticket(offset, len(value)))
+        claim.next_offset = offset + 1
+        try:
+            task = wire.decode(value, Task)
+        except wire.WireError as error:
+            where = f"Offset {offset} of partition {partition} of {message.topic()}"
+            log.error("%s is not a task, and is passed over: %s", where, error)
+            ticket.safe = True
+            return None
+        sent = task.dispatched_at / 1000
+        ask_after = sent + FRESH_TASK_MS / 1000 if sent >= claim.trusted_from else 0.0
+        attempt = ticket.attempt = Attempt(task, ticket, ask_after)
+        self._unbegun.append((attempt, ticket.size))
+        self._unbegun_bytes += ticket.size
+        return attempt
+
+    def _is_full(self) -> bool:
+        while self._unbegun and self._unbegun[0][0].stage is not Stage.WAITING:
+            self._unbegun_bytes -= self._unbegun.popleft()[1]
+        return (
+            len(self._unbegun) >= _MOST_WAITING_TASKS or self._unbegun_bytes >= _MOST_WAITING_BYTES
+        )
+
+    def _throttle(self, stopping: threading.Event) -> None:
+        """Pausing throws away what was fetched, so a short crowd is waited out instead."""
+        if not self._paused:
+            deadline = time.monotonic() + 0.5
+            while self._is_full() and time.monotonic() < deadline and not stopping.wait(0.005):
+                pass
+        if self._is_full():
+            reading = {n for n, claim in self._claims.items() if claim.next_offset is not None}
+            if reading - self._paused:
+                self._subscription.pause(reading - self._paused)
+                self._paused |= reading
+        while self._paused and not self._is_full():
+            number = self._paused.pop()
+            self._subscription.resume_at(number, self._claims[number].next_offset or 0)
+
+    def _assigned(self, partitions: list[int]) -> dict[int, int]:
+        self._claims.update((number, _Claim()) for number in partitions)
+        self.joined.set()
+        return {}
+
+    def _revoked(self, partitions: list[int], lost: bool) -> None:
+        """Leave what has not begun to the next owner, and take leases on the rest."""
+        partitions = [number for number in partitions if number in self._claims]
+        tickets = [ticket for number in partitions for ticket in self._claims[number].tickets]
+        # Newest first, so that those that have begun are all before those that have not.
+        begun = [
+            each
+            for each in reversed(tickets)
+            if each.attempt and not self._runner.withdraw(each.attempt)
+        ]
+        deadline = time.monotonic() + _HAND_OVER_SECONDS
+        while not all(each.safe for each in begun) and time.monotonic() < deadline:
+            self._runner.send_leases(at_once=True)
+            time.sleep(0.005)
+        if not lost:
+            for number in partitions:
+                self._claims[number].advance()
+            self._commit(partitions, wait=True)
+        for number in partitions:
+            del self._claims[number]
+            self._paused.discard(number)
+
+    def _commit(self, partitions: list[int], *, wait: bool = False) -> None:
+        offsets = {n: (at, "") for n in partitions if (at := self._claims[n].commit) is not None}
+        self._subscription.commit(offsets, wait=wait)

@@ -1,0 +1,289 @@
+"""Attempts, from a task's arrival to its report: for workers, local steps and the test kit."""
+
+import asyncio
+import contextlib
+import enum
+import itertools
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Iterable
+from typing import Any
+
+from headrace.activity import ActivityContext, CompleteLater, current
+from headrace.app import App
+from headrace.definitions import Activity
+from headrace.engine import ids
+from headrace.engine.deadlines import LEASE_MS
+from headrace.errors import Failure, RetryAfter
+from headrace.options import timeout_ms
+from headrace.payloads import Payloads, describe_exception
+from headrace.worker.executor import Executor
+from headrace_schemas import commands
+from headrace_schemas.common import Payload, StepRef
+from headrace_schemas.outputs import Reply, Task
+
+log = logging.getLogger(__name__)
+DEFAULT_CONCURRENCY = 200
+_QUICK_SECONDS = 0.5
+_RENEW_SECONDS = LEASE_MS / 4000
+_PROGRESS_SECONDS = 1.0
+_LOOK_SECONDS = 0.1
+_STOPPING = "The process that ran it was stopping."
+
+
+class Stage(enum.Enum):
+    WAITING = enum.auto()
+    """For a slot."""
+    ASKING = enum.auto()
+    """For the lease, without which it may not begin."""
+    RUNNING = enum.auto()
+    DISOWNED = enum.auto()
+    """Still running, but nobody wants to hear of it."""
+    OVER = enum.auto()
+
+
+class Attempt:
+    """`ask_after` is the time from which the task is too old to begin without a lease."""
+
+    def __init__(self, task: Task, origin: Any = None, ask_after: float = float("inf")) -> None:
+        self.task, self.origin = task, origin
+        self.ask_after = 0.0 if task.lease_first else ask_after
+        self.stage = Stage.WAITING
+        self.holder = ""
+        self.began = self.leased = 0.0
+        self.token_hash = b""
+        self.sent_progress = task.progress
+        self.context: ActivityContext | None = None
+        self.interruptible: asyncio.Task[None] | None = None
+        self.told_to_stop = False
+
+    @property
+    def identity(self) -> tuple[str, str, int, int]:
+        task = self.task
+        return task.workflow_id, task.run_id, task.step, task.dispatch
+
+    @property
+    def progress(self) -> Payload | None:
+        return self.context.latest_progress if self.context else None
+
+
+class Runner:
+    """Lives on an event loop. `report` must be safe to call from any thread."""
+
+    def __init__(
+        self,
+        app: App,
+        payloads: Payloads,
+        address_prefix: str,
+        report: Callable[[commands.Report, Attempt], None],
+        concurrency: int = DEFAULT_CONCURRENCY,
+    ) -> None:
+        self._app, self._payloads = app, payloads
+        self._prefix, self._report, self._concurrency = address_prefix, report, concurrency
+        self._executor = Executor(app.middlewares, concurrency)
+        self._waiting: deque[Attempt] = deque()
+        self._active: dict[str, Attempt] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._numbers = itertools.count()
+        self._stages = threading.Lock()
+        """Keeps a lease from being sent after its attempt's last report."""
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Runs the app's lifespans, and renews leases from a thread that user code cannot block."""
+        stopped = threading.Event()
+
+        def keep_leases() -> None:
+            while not stopped.wait(_LOOK_SECONDS):
+                self.send_leases()
+
+        async with contextlib.AsyncExitStack() as stack:
+            for lifespan in self._app.lifespans:
+                await stack.enter_async_context(lifespan())
+            stack.callback(self._executor.close)
+            stack.callback(stopped.set)
+            threading.Thread(target=keep_leases, name="headrace-leases", daemon=True).start()
+            yield
+
+    @property
+    def attempts(self) -> list[Attempt]:
+        """Those that hold a slot."""
+        return list(self._active.values())
+
+    def offer(self, attempts: Iterable[Attempt]) -> None:
+        self._waiting.extend(attempts)
+        self._fill_slots()
+
+    def withdraw(self, attempt: Attempt) -> bool:
+        """Take back an attempt unless it has a slot. Any thread may call this."""
+        with self._stages:
+            if waiting := attempt.stage is Stage.WAITING:
+                attempt.stage = Stage.OVER
+            return waiting
+
+    def hear(self, replies: Iterable[Reply]) -> None:
+        for reply in replies:
+            if (attempt := self._active.get(reply.to)) is None:
+                continue
+            if reply.status == "rejected":
+                self.disown(attempt)
+            elif reply.status == "running":
+                if attempt.stage is Stage.ASKING:
+                    self._begin(attempt)
+            elif attempt.stage is Stage.ASKING:
+                self.hand_back(attempt)
+            else:
+                self._tell_to_stop(attempt)
+
+    def hand_back(self, attempt: Attempt, reason: str = _STOPPING) -> None:
+        """Give up on an attempt, at no cost to its step."""
+        begun = attempt.stage is Stage.RUNNING
+        self.disown(
+            attempt, commands.TaskReturned(*attempt.identity, reason, begun, attempt.progress)
+        )
+
+    def hand_back_all(self, chosen: Callable[[Attempt], bool]) -> None:
+        # Those that wait go first, so that none takes a slot that another leaves.
+        for attempt in filter(chosen, [*self._waiting, *self._active.values()]):
+            self.hand_back(attempt)
+
+    def disown(self, attempt: Attempt, last_report: commands.Report | None = None) -> None:
+        with self._stages:
+            stage = attempt.stage
+            if stage in (Stage.DISOWNED, Stage.OVER):
+                return
+            attempt.stage = Stage.DISOWNED if stage is Stage.RUNNING else Stage.OVER
+        if last_report is not None:
+            self._report(last_report, attempt)
+        if stage is Stage.RUNNING:
+            self._tell_to_stop(attempt)
+        elif stage is Stage.ASKING:
+            self._free_slot(attempt)
+
+    def send_leases(self, *, at_once: bool = False) -> None:
+        """Any thread may call this."""
+        now = time.monotonic()
+        for attempt in self._active.copy().values():
+            if attempt.leased:
+                news = attempt.progress is not attempt.sent_progress
+                due = attempt.leased + (_PROGRESS_SECONDS if news else _RENEW_SECONDS)
+            elif at_once:
+                due = now
+            else:
+                due = attempt.began + min(_QUICK_SECONDS, attempt.task.timeout_ms / 1000 or 1)
+            if due <= now:
+                self._send_lease(attempt, now)
+
+    def _send_lease(self, attempt: Attempt, now: float) -> None:
+        with self._stages:
+            if attempt.stage not in (Stage.ASKING, Stage.RUNNING):
+                return
+            running_ms = max(1, int(1000 * (now - attempt.began)))
+            lease = commands.TaskLease(
+                *attempt.identity,
+                attempt.holder,
+                running_ms if attempt.stage is Stage.RUNNING else 0,
+                token_hash=attempt.token_hash,
+            )
+            if (progress := attempt.progress) is not attempt.sent_progress:
+                lease.progress = attempt.sent_progress = progress
+            attempt.leased = now
+            self._report(lease, attempt)
+
+    def _fill_slots(self) -> None:
+        while self._waiting and len(self._active) < self._concurrency:
+            self._admit(self._waiting.popleft())
+
+    def _admit(self, attempt: Attempt) -> None:
+        task = attempt.task
+        activity = self._app.activities.find(task.activity, task.version)
+        if activity is None:
+            version = f" version {task.version}" if task.version else ""
+            self.hand_back(attempt, f"The worker has no activity {task.activity!r}{version}.")
+            return
+        with self._stages:
+            if attempt.stage is not Stage.WAITING:
+                return
+            attempt.stage = Stage.ASKING
+        token = ""
+        if activity.task_token:
+            token = ids.new_token(StepRef(task.workflow_id, task.run_id, task.step))
+            attempt.token_hash = ids.token_hash(token)
+        attempt.context = ActivityContext(task, self._payloads, token)
+        attempt.holder = f"{self._prefix}{next(self._numbers)}"
+        if token or time.time() >= attempt.ask_after:
+            self._send_lease(attempt, time.monotonic())
+        else:
+            self._begin(attempt)
+        self._active[attempt.holder] = attempt
+
+    def _begin(self, attempt: Attempt) -> None:
+        attempt.began, attempt.stage = time.monotonic(), Stage.RUNNING
+        # The loop holds its tasks only weakly.
+        self._tasks.add(asyncio.get_running_loop().create_task(self._run(attempt)))
+
+    async def _run(self, attempt: Attempt) -> None:
+        task, this = attempt.task, asyncio.current_task()
+        activity = self._app.activities.find(task.activity, task.version)
+        assert activity is not None and attempt.context is not None and this is not None
+        current.set(attempt.context)
+        # A thread cannot be interrupted, so its slot stays taken until it returns.
+        attempt.interruptible = this if activity.is_async else None
+        report = await self._outcome(activity, attempt)
+        with self._stages:
+            wanted, attempt.stage = attempt.stage is Stage.RUNNING, Stage.OVER
+        if wanted or (type(report) is commands.TaskCompleted):
+            self._report(report, attempt)
+        self._tasks.discard(this)
+        self._free_slot(attempt)
+
+    async def _outcome(self, activity: Activity[Any, Any], attempt: Attempt) -> commands.Report:
+        payloads, signature, retryable = self._payloads, activity.signature, False
+        try:
+            arguments = signature.arguments(payloads.open(attempt.task.input))
+            if attempt.told_to_stop:
+                raise asyncio.CancelledError
+            retryable = True
+            result = await self._executor.call(activity, arguments)
+            retryable = False
+            return commands.TaskCompleted(
+                *attempt.identity, payloads.encode(result, signature.output)
+            )
+        except CompleteLater:
+            if attempt.token_hash:
+                return commands.TaskDeferred(*attempt.identity)
+            error = Failure(f"Declare {activity.name} with task_token=True to complete it later.")
+            return self._failure(attempt, error, retryable=False)
+        except BaseException as error:
+            return self._failure(attempt, error, retryable and not isinstance(error, Failure))
+
+    def _failure(self, attempt: Attempt, error: BaseException, retryable: bool) -> commands.Report:
+        task, info = attempt.task, describe_exception(error)
+        if not attempt.told_to_stop:
+            log.warning(
+                "Attempt %d of %s failed for %r: %r",
+                *(task.attempt, task.activity, task.workflow_id, str(info)[:300]),
+            )
+        return commands.TaskFailed(
+            *attempt.identity,
+            self._payloads.encode_error(info),
+            retryable,
+            timeout_ms(error.seconds) if isinstance(error, RetryAfter) else 0,
+            tuple(kind.__name__ for kind in type(error).__mro__[:-2]),
+            attempt.progress,
+        )
+
+    def _tell_to_stop(self, attempt: Attempt) -> None:
+        if attempt.told_to_stop or attempt.context is None:
+            return
+        attempt.told_to_stop = True
+        attempt.context.cancellation.set()
+        if attempt.interruptible is not None:
+            attempt.interruptible.cancel()
+
+    def _free_slot(self, attempt: Attempt) -> None:
+        del self._active[attempt.holder]
+        attempt.interruptible = None
+        self._fill_slots()

@@ -1,0 +1,163 @@
+"""A worker: feeders, the runner and a sender, started and stopped in the right order."""
+
+import asyncio
+import contextlib
+import functools
+import logging
+import os
+import threading
+from collections.abc import Callable, Sequence
+
+import uvloop
+
+from headrace.app import App
+from headrace.errors import ConfigurationError, LogError
+from headrace.kafka.background import BackgroundSender, start_thread
+from headrace.kafka.clients import REQUEST_SECONDS
+from headrace.kafka.domain import Domain, open_for_service, patiently
+from headrace.kafka.partitioning import command_record
+from headrace.kafka.replies import ReplyListener
+from headrace.kafka.sender import Abandoned, Delivery, Outgoing
+from headrace.limits import check_queue
+from headrace.process import stop_on_signals, tune_interpreter
+from headrace.settings import Settings
+from headrace.worker.feeder import Feeder, Ticket
+from headrace.worker.runner import DEFAULT_CONCURRENCY, Attempt, Runner, Stage
+from headrace_schemas.commands import Report
+from headrace_schemas.outputs import Reply
+
+log = logging.getLogger(__name__)
+GRACE_SECONDS = 20.0
+"""Within the 30 s that Kubernetes gives a pod to stop."""
+_CLEAN_UP_SECONDS = 2.0
+
+
+class Worker:
+    """`await worker.run()` serves until `stop()`, inside a program's own event loop."""
+
+    def __init__(
+        self,
+        app: App,
+        *,
+        settings: Settings | None = None,
+        queues: Sequence[str] = (),
+        concurrency: int = DEFAULT_CONCURRENCY,
+        grace: float = GRACE_SECONDS,
+    ) -> None:
+        app.check()
+        self._app, self._settings = app, (settings or Settings.load()).for_domain(app.name)
+        self._queues = [check_queue(each) for each in dict.fromkeys(queues)] or app.queues
+        self._concurrency, self._grace = concurrency, grace
+        self._stopping = threading.Event()
+        self._failure: BaseException | None = None
+        self._runner: Runner | None = None
+
+    def stop(self) -> None:
+        """Take no more tasks, and hand back any that outlast the grace period. For any thread."""
+        self._stopping.set()
+
+    @property
+    def has_running_threads(self) -> bool:
+        return self._runner is not None and bool(self._runner.attempts)
+
+    async def run(self) -> None:
+        try:
+            with contextlib.suppress(Abandoned):
+                domain = await asyncio.to_thread(
+                    open_for_service, self._settings, self._stopping, self._queues
+                )
+                await self._serve(domain)
+        finally:
+            self.stop()
+        if self._failure is not None:
+            raise self._failure
+
+    async def _serve(self, domain: Domain) -> None:
+        loop = asyncio.get_running_loop()
+
+        def hear(replies: list[Reply]) -> None:
+            loop.call_soon_threadsafe(runner.hear, replies)
+
+        def report(command: Report, attempt: Attempt) -> None:
+            sender.submit([(command_record(domain.topics, command), attempt.origin)])
+
+        async with contextlib.AsyncExitStack() as stack:
+            listen = functools.partial(ReplyListener, domain, hear, self._fail)
+            replies = await asyncio.to_thread(patiently, domain.connection, self._stopping, listen)
+            stack.push_async_callback(asyncio.to_thread, replies.close)
+            sender = BackgroundSender[Ticket](domain.connection, _mark_safe, self._fail)
+            stack.push_async_callback(asyncio.to_thread, sender.close, REQUEST_SECONDS)
+            runner = Runner(self._app, domain.payloads, replies.prefix, report, self._concurrency)
+            self._runner = runner
+            await stack.enter_async_context(runner.running())
+            stack.push_async_callback(self._drain, runner)
+            await self._feed(domain, runner)
+
+    async def _feed(self, domain: Domain, runner: Runner) -> None:
+        loop = asyncio.get_running_loop()
+
+        def offer(attempts: list[Attempt]) -> None:
+            loop.call_soon_threadsafe(runner.offer, attempts)
+
+        feeders = [Feeder(domain, queue, runner, offer) for queue in self._queues]
+        threads = [
+            start_thread("feeder", functools.partial(each.run, self._stopping), self._fail)
+            for each in feeders
+        ]
+        try:
+            while not self._stopping.is_set():
+                if feeders and all(each.joined.is_set() for each in feeders):
+                    log.info("The worker is ready, on the queues: %s", ", ".join(self._queues))
+                    feeders = []
+                await asyncio.sleep(0.1)
+        finally:
+            self.stop()
+            await _until(lambda: not any(each.is_alive() for each in threads), 2 * REQUEST_SECONDS)
+
+    async def _drain(self, runner: Runner) -> None:
+        def wanted() -> list[Attempt]:
+            return [each for each in runner.attempts if each.stage is not Stage.DISOWNED]
+
+        runner.hand_back_all(lambda each: each.stage is not Stage.RUNNING)
+        if running := len(wanted()):
+            log.info("Waiting up to %g s for %d running task(s).", self._grace, running)
+        await _until(lambda: not wanted() or self._failure is not None, self._grace)
+        runner.hand_back_all(lambda _: True)
+        await _until(lambda: not runner.attempts, _CLEAN_UP_SECONDS)
+
+    def _fail(self, error: BaseException) -> None:
+        self._failure = self._failure or error
+        self.stop()
+
+
+def _mark_safe(batch: list[tuple[Outgoing, Ticket]], failures: list[Delivery]) -> None:
+    for failure in failures:
+        raise LogError(f"Kafka refused a report on {failure.record.topic}: {failure.error}")
+    for _, ticket in batch:
+        ticket.safe = True
+
+
+async def _until(condition: Callable[[], bool], seconds: float) -> None:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            while not condition():
+                await asyncio.sleep(0.01)
+
+
+def serve(
+    app: App, settings: Settings, queues: Sequence[str] = (), concurrency: int | None = None
+) -> None:
+    """Be this process's one job, until SIGTERM or SIGINT."""
+    try:
+        worker = Worker(
+            app, settings=settings, queues=queues, concurrency=concurrency or DEFAULT_CONCURRENCY
+        )
+    except ValueError as error:
+        raise ConfigurationError(str(error)) from None
+    stop_on_signals(worker.stop)
+    tune_interpreter()
+    uvloop.run(worker.run())
+    if worker.has_running_threads:
+        # Python would wait for them, and their tasks are already somebody else's.
+        logging.shutdown()
+        os._exit(0)

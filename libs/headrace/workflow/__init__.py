@@ -1,0 +1,1 @@
+"""What workflow code runs on: a deterministic event loop, replay, and the context."""

@@ -1,0 +1,336 @@
+"""One run's code in motion: inputs are delivered to it, and it answers with intents."""
+
+import asyncio
+import functools
+import hashlib
+import sys
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from headrace.engine.runs import Run
+from headrace.errors import ErrorInfo, Failure, ReportedError
+from headrace.limits import MAX_OPEN_STEPS
+from headrace.payloads import Payloads, describe_exception
+from headrace.values import UNDECLARED, ValueType
+from headrace.workflow import frames, matching
+from headrace.workflow.handlers import Handlers
+from headrace.workflow.loop import Halt, WorkflowLoop, current_scope
+from headrace_schemas import events
+from headrace_schemas.commands import Addressed, Start
+from headrace_schemas.common import ClosingStatus, Error, Payload
+from headrace_schemas.events import Event
+
+T = TypeVar("T")
+Intent = tuple[Event, Addressed | None]
+OnEnd = Callable[[Any], None]
+_DELIBERATE = (Failure, ReportedError, TimeoutError)
+CHANGED_CODE = (
+    "Either the workflow changed after the run began, or it is not deterministic. Redeploy the "
+    "earlier code, and make the change in a new version= or behind ctx.patched(...)."
+)
+
+
+@dataclass(slots=True)
+class Ending:
+    status: ClosingStatus
+    result: Payload | None = None
+    error: Error | None = None
+    successor: Start | None = None
+
+
+class Execution:
+    def __init__(self, run: Run, payloads: Payloads) -> None:
+        self.workflow_id, self.run_id, self.info = run.workflow_id, run.run_id, run.info
+        self.payloads = payloads
+        self.loop = WorkflowLoop(self)  # type: ignore[abstract]
+        self.main: asyncio.Task[Any] | None = None
+        self.started_at = self.now = 0
+        """The time of the input in hand: the same on every replay."""
+        self.decision_time = 0
+        """The time of the decision being made, from which new timers count."""
+        self.fault: ErrorInfo | None = None
+        self.ending: Ending | None = None
+        self.intents: list[Intent] = []
+        self.waiting: dict[int, OnEnd] = {}
+        """The open steps."""
+        self.conditions: dict[asyncio.Future[None], Callable[[], object]] = {}
+        self.replaying = self.read_only = self.abandoned = self.is_shadow = False
+        self.progress = 0
+        """Grows for as long as the code is getting anywhere."""
+        self.next_check = 0
+        self.mismatch_advice = CHANGED_CODE
+        self.failures: tuple[type[Exception], ...] = ()
+        self._step = self._reads = 0
+        self._cancelled_steps: set[int] = set()
+        self._cancel_requested = False
+        self._recorded: Iterator[Event] = iter(())
+        self._expected: Event | None = None
+
+    @functools.cached_property
+    def handlers(self) -> Handlers:
+        return Handlers(self)
+
+    @functools.cached_property
+    def seed(self) -> int:
+        return int.from_bytes(hashlib.blake2b(self.run_id.encode(), digest_size=16).digest())
+
+    # What the engine calls.
+
+    def replay(
+        self,
+        main: Callable[[Payload], Awaitable[None]],
+        inputs: Iterator[tuple[int, Event]],
+        recorded: Iterator[Event],
+        already_seen: int,
+    ) -> None:
+        """Run the code from its start. What it asks for beyond `recorded` is new."""
+        self._recorded, self._expected = recorded, next(recorded, None)
+        at, started = next(inputs)
+        assert isinstance(started, events.RunStarted)
+        early: list[Event] = []
+        if started.options is not None and started.options.begin_at:
+            for at, event in inputs:  # noqa: B007
+                already_seen -= 1
+                if type(event) is events.RunBegan:
+                    break
+                early.append(event)
+        self.started_at = self.now = at
+        self.replaying = already_seen > 0
+        self.main = self.supervise(main, started.input)
+        for event in early:
+            self._accept(event)
+        self._activate(None)
+        for number, (self.now, event) in enumerate(inputs, 2):
+            if self.fault is not None or self.ending is not None:
+                break
+            self.replaying = number <= already_seen
+            self._activate(event)
+        self.replaying = False
+        if self._expected is not None:
+            wanted = matching.describe(self._expected)
+            self._mismatch(f"its history has {wanted}, which the code no longer asks for")
+
+    def deliver(self, inputs: Iterable[Event], now: int) -> None:
+        self.now = self.decision_time = now
+        for event in inputs:
+            if self.fault is None and self.ending is None:
+                self._activate(event)
+
+    def take_intents(self) -> list[Intent]:
+        intents, self.intents = self.intents, []
+        return intents
+
+    def is_disturbed(self) -> bool:
+        """Whether code that should only have read has set something in motion."""
+        return bool(self.loop.ready) or self.fault is not None
+
+    def abandon(self) -> None:
+        """Drop the code where it stands. It can ask for nothing more."""
+        self.abandoned = True
+        self.loop.unwind()
+        self.waiting.clear()
+        self.main = None
+
+    # What the context calls.
+
+    def next_step(self) -> int:
+        self.require_writable()
+        self._step += 1
+        return self._step
+
+    def begin_step(
+        self,
+        event: events.ActivityScheduled | events.ChildRequested | events.RequestSent,
+        on_end: OnEnd,
+        input_type: ValueType[Any],
+        command: Addressed | None = None,
+        *,
+        scoped: bool = True,
+    ) -> None:
+        self._open(event.step, on_end)
+        if scoped and (scope := current_scope.get()) is not None:
+            scope.steps.append(event.step)
+        self.ask(event, command, input_type)
+
+    def start_timer(self, ms: int, on_end: OnEnd) -> Callable[[], None]:
+        """Returns what stops it."""
+        self._open(step := self.next_step(), on_end)
+        self.ask(events.TimerStarted(step, self.decision_time + ms))
+        return functools.partial(self.drop_step, step)
+
+    def cancel_step(self, step: int) -> None:
+        """For an activity or a child, whose end is still delivered."""
+        if step in self.waiting and step not in self._cancelled_steps:
+            self._cancelled_steps.add(step)
+            self.ask(events.StepCancelled(step))
+
+    def drop_step(self, step: int) -> None:
+        """For a timer or a request, of which nothing more is heard."""
+        if self.waiting.pop(step, None) is not None:
+            self.ask(events.StepCancelled(step))
+
+    def ask(
+        self,
+        event: Event,
+        command: Addressed | None = None,
+        input_type: ValueType[Any] = UNDECLARED,
+    ) -> None:
+        """Make an intent or, on a replay, check it against history."""
+        self.require_writable()
+        if self.abandoned or self.fault is not None:
+            return
+        if self.ending is not None and type(event) is not events.UpdateFinished:
+            return
+        self.progress += 1
+        if self._expected is None:
+            self.intents.append((event, command))
+        elif problem := matching.difference(self._expected, event, self.payloads, input_type):
+            self._mismatch(problem)
+        else:
+            self._expected = next(self._recorded, None)
+
+    def ask_if_new(self, marker: events.PatchMarked) -> bool:
+        """Record the marker, unless history went past this point without it."""
+        if self._expected is not None and self._expected != marker:
+            return False
+        self.ask(marker)
+        return True
+
+    def open(self, payload: Payload, kind: ValueType[Any]) -> bytes:
+        """The JSON to read a value from, such that every replay sees the same defaults."""
+        data = self.payloads.open(payload)
+        if self.read_only:
+            return data
+        self._reads += 1
+        self.progress += 1
+        expected = self._expected
+        if type(expected) is events.DefaultsFilled and expected.ordinal == self._reads:
+            self.ask(expected)
+            return self.payloads.open(expected.value)
+        if kind.generates_defaults and expected is None and (filled := kind.with_defaults(data)):
+            self.ask(events.DefaultsFilled(self._reads, self.payloads.seal(filled)))
+            return filled
+        return data
+
+    def read(self, payload: Payload, kind: ValueType[T]) -> T:
+        return kind.load(self.open(payload, kind))
+
+    def require_writable(self) -> None:
+        if self.read_only:
+            raise RuntimeError("A query or a validator may only read: it cannot change the run.")
+
+    def supervise(self, function: Callable[..., Awaitable[Any]], *args: Any) -> asyncio.Task[Any]:
+        """Start a task whose exceptions decide the run's fate."""
+        return self.loop.start(self._supervised(function, args))
+
+    def end(self, ending: Ending) -> None:
+        if self.ending is None:
+            self.ending = ending
+
+    def stall(self, fault: ErrorInfo) -> None:
+        if self.fault is None and not self.abandoned:
+            self.fault = fault
+
+    def is_deliberate(self, error: BaseException) -> bool:
+        if isinstance(error, _DELIBERATE + self.failures):
+            return True
+        return isinstance(error, BaseExceptionGroup) and all(
+            map(self.is_deliberate, error.exceptions)
+        )
+
+    def encode_failure(self, error: BaseException) -> Error:
+        while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+            error = error.exceptions[0]
+        return self.payloads.encode_error(describe_exception(error))
+
+    def whereabouts(self) -> str:
+        """The user's line that is running or, failing that, where the main task waits."""
+        line = None
+        if asyncio._get_running_loop() is self.loop:
+            line = frames.user_line(frames.workflow_stack(sys._getframe()))
+        if line is None and self.main is not None:
+            line = frames.user_line(frames.suspended_stack(self.main.get_coro()))
+        return f" at {line}" if line else ""
+
+    async def _supervised(
+        self, function: Callable[..., Awaitable[Any]], args: tuple[Any, ...]
+    ) -> None:
+        try:
+            await function(*args)
+        except (Halt, GeneratorExit):
+            pass
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            if self.ending is not None or self.abandoned:
+                return
+            if isinstance(error, asyncio.CancelledError) and self._cancel_requested:
+                self.end(Ending("cancelled"))
+            elif self.is_deliberate(error):
+                self.end(Ending("failed", error=self.encode_failure(error)))
+            else:
+                self.stall(describe_exception(error))
+
+    def _open(self, step: int, on_end: OnEnd) -> None:
+        self.waiting[step] = on_end
+        if len(self.waiting) > MAX_OPEN_STEPS:
+            message = f"Over {MAX_OPEN_STEPS:,} steps are open at once. Use ctx.map, or children."
+            self.stall(ErrorInfo("TooManySteps", message))
+            raise Halt
+
+    def _activate(self, event: Event | None) -> None:
+        self.progress += 1
+        try:
+            self.loop.enter(functools.partial(self._run_to_idle, event))
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            if not isinstance(error, Halt):
+                self.stall(describe_exception(error))
+
+    def _run_to_idle(self, event: Event | None) -> None:
+        if event is not None:
+            self._accept(event)
+        self.loop.run_ready()
+        while self.conditions and self.fault is None and self.ending is None:
+            # One at a time: the task that wakes may make another's condition false again.
+            met = next((each for each, test in self.conditions.items() if _met(each, test)), None)
+            if met is None:
+                return
+            del self.conditions[met]
+            self.loop.run_ready()
+
+    def _accept(self, event: Any) -> None:
+        kind = type(event)
+        if kind is events.SignalReceived:
+            self.handlers.accept_signal(event)
+        elif kind is events.UpdateAccepted:
+            self.handlers.accept_update(event)
+        elif kind is events.CancelRequested:
+            self._cancel_requested = True
+            assert self.main is not None
+            self.main.cancel()
+        elif event.step > self._step:
+            self._mismatch(f"its history has the end of step {event.step}, which has not begun")
+        elif kind is events.ChildStarted:
+            self.waiting[event.step](event)
+        elif (on_end := self.waiting.pop(event.step, None)) is not None:
+            self._cancelled_steps.discard(event.step)
+            on_end(event)
+
+    def _mismatch(self, problem: str) -> None:
+        message = f"The replay diverged{self.whereabouts()}: {problem}. {self.mismatch_advice}"
+        self.stall(ErrorInfo("ReplayMismatch", message))
+
+
+def _met(waiter: asyncio.Future[None], test: Callable[[], object]) -> bool:
+    if waiter.done():
+        return True
+    try:
+        if not test():
+            return False
+        waiter.set_result(None)
+    except Exception as error:
+        waiter.set_exception(error)
+    return True

@@ -1,0 +1,39 @@
+"""Stalls a run whose code holds the main thread, so that it stops nothing but itself."""
+
+import contextlib
+import signal
+from collections.abc import Iterator
+
+from headrace.errors import ErrorInfo
+from headrace.workflow.loop import Halt, running_execution
+
+LIMIT_SECONDS = 5.0
+_LOOKS = 10
+
+
+@contextlib.contextmanager
+def watchdog(limit_seconds: float = LIMIT_SECONDS) -> Iterator[None]:
+    """Owns SIGALRM while it is entered. For the main thread only."""
+    last_seen, stuck_looks = None, 0
+
+    # Looks are counted, not seconds, so that a process that was frozen stalls nobody.
+    def look(*_: object) -> None:
+        nonlocal last_seen, stuck_looks
+        execution = running_execution()
+        seen = execution and (id(execution), execution.run_id, execution.progress)
+        last_seen, stuck_looks = seen, stuck_looks + 1 if seen == last_seen else 0
+        if execution is not None and stuck_looks >= _LOOKS:
+            message = (
+                f"The code ran for {limit_seconds:g} s without waiting for anything, and was "
+                f"stopped{execution.whereabouts()}. Move slow or blocking work into an activity."
+            )
+            execution.stall(ErrorInfo("WorkflowBlocked", message))
+            raise Halt
+
+    before = signal.signal(signal.SIGALRM, look)
+    signal.setitimer(signal.ITIMER_REAL, limit_seconds / _LOOKS, limit_seconds / _LOOKS)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)

@@ -1,0 +1,62 @@
+"""Where each effect of a frame goes. No I/O."""
+
+import itertools
+from collections.abc import Callable, Iterator
+
+from headrace.engine.ids import LOCAL_ADDRESS
+from headrace.engine.outgoing import LOCAL, effects
+from headrace.kafka.partitioning import command_record
+from headrace.kafka.sender import Outgoing
+from headrace.kafka.topics import Topics
+from headrace.limits import check_queue
+from headrace_schemas import wire
+from headrace_schemas.commands import Relayed, TaskUndeliverable
+from headrace_schemas.history import Frame, Message
+from headrace_schemas.outputs import Reply, Task
+
+
+class Routes:
+    """`partitions_of` gives a topic's partition count, or 0 if there is no such topic."""
+
+    def __init__(self, topics: Topics, partitions_of: Callable[[str], int]) -> None:
+        self._topics, self._partitions_of = topics, partitions_of
+        self._turns: dict[str, Iterator[int]] = {}
+
+    def records(self, partition: int, frame: Frame) -> Iterator[Outgoing]:
+        topics = self._topics
+        for effect in effects(frame):
+            if isinstance(effect, Task):
+                if effect.queue != LOCAL:
+                    yield self._task(effect)
+            elif isinstance(effect, Reply):
+                if not effect.to.startswith(LOCAL_ADDRESS):
+                    to = int(effect.to.partition(":")[0])
+                    if to < self._partitions_of(topics.replies):
+                        yield Outgoing(topics.replies, wire.encode(effect), effect.to.encode(), to)
+            elif isinstance(effect, Message):
+                relayed = Relayed(f"{topics.domain}/{partition}", effect.number, effect.command)
+                key = effect.workflow_id.encode()
+                yield Outgoing(topics.commands, wire.encode(relayed), key, effect.partition)
+            else:
+                yield Outgoing(
+                    topics.dead_letters, wire.encode(effect), effect.workflow_id.encode()
+                )
+
+    def undeliverable(self, task: Task, reason: str) -> Outgoing:
+        report = TaskUndeliverable(task.workflow_id, task.run_id, task.step, task.dispatch, reason)
+        return command_record(self._topics, report)
+
+    def _task(self, task: Task) -> Outgoing:
+        topic = self._topics.tasks(task.queue)
+        if count := self._partitions_of(topic):
+            turns = self._turns.get(topic) or self._turns.setdefault(topic, itertools.count())
+            return Outgoing(topic, wire.encode(task), None, next(turns) % count)
+        try:
+            check_queue(task.queue)
+        except ValueError as error:
+            return self.undeliverable(task, str(error))
+        return self.undeliverable(
+            task,
+            f"There is no queue {task.queue!r}. Declare it in App(queues=[...]) and run "
+            f"`headrace init APP`, or run `headrace init APP --queue {task.queue}`.",
+        )

@@ -1,0 +1,167 @@
+"""The router's order of I/O: read, deliver, and only then move the cursor."""
+
+import contextlib
+import logging
+import threading
+import time
+
+from confluent_kafka import KafkaError
+
+from headrace.engine.log import Cursor, FrameReader
+from headrace.kafka.clients import REQUEST_SECONDS
+from headrace.kafka.cursors import Checkpoints, as_offsets, load_cursors
+from headrace.kafka.domain import Domain, open_for_service, patiently
+from headrace.kafka.sender import Abandoned, Delivery, Outgoing, Sender
+from headrace.kafka.subscription import Subscription, position_of
+from headrace.process import stop_on_signals, tune_interpreter
+from headrace.settings import Settings
+from headrace_activity_router.routes import Routes
+from headrace_schemas import wire
+from headrace_schemas.outputs import Task
+
+log = logging.getLogger(__name__)
+_READER = "router"
+_COMMIT_SECONDS = 0.25
+_METADATA_SECONDS = 60
+_REFUSED_FOR_GOOD = (
+    KafkaError._UNKNOWN_TOPIC,
+    KafkaError._UNKNOWN_PARTITION,
+    KafkaError.UNKNOWN_TOPIC_OR_PART,
+    KafkaError.TOPIC_AUTHORIZATION_FAILED,
+    KafkaError.MSG_SIZE_TOO_LARGE,
+    KafkaError.INVALID_RECORD,
+)
+
+
+class TopicSizes:
+    """Partition counts. A topic is missing only if Kafka said so after the batch was read."""
+
+    def __init__(self, domain: Domain, stopping: threading.Event) -> None:
+        self._connection, self._stopping = domain.connection, stopping
+        self._counts: dict[str, int] = {}
+        self._expires = 0.0
+        self._fresh = False
+
+    def begin_batch(self) -> None:
+        self._fresh = False
+        if time.monotonic() >= self._expires:
+            self.forget()
+
+    def forget(self) -> None:
+        self._counts, self._fresh = {}, False
+
+    def partitions_of(self, topic: str) -> int:
+        if topic not in self._counts and not self._fresh:
+            admin = self._connection.admin
+            cluster = patiently(
+                self._connection, self._stopping, lambda: admin.list_topics(timeout=REQUEST_SECONDS)
+            )
+            self._counts = {name: len(each.partitions) for name, each in cluster.topics.items()}
+            self._fresh, self._expires = True, time.monotonic() + _METADATA_SECONDS
+        return self._counts.get(topic, 0)
+
+
+class Router:
+    def __init__(self, domain: Domain, stopping: threading.Event) -> None:
+        self._domain, self._stopping = domain, stopping
+        self._sizes = TopicSizes(domain, stopping)
+        self._routes = Routes(domain.topics, self._sizes.partitions_of)
+        self.sender = Sender(domain.connection)
+        self._checkpoints = Checkpoints(domain, _READER)
+        self._readers: dict[int, FrameReader] = {}
+        self._delivered: dict[int, Cursor] = {}
+        self._committed: dict[int, Cursor] = {}
+        topics = domain.topics
+        self._history = Subscription(
+            domain.connection, topics.history, topics.group(_READER), self._assigned, self._revoked
+        )
+
+    def run(self) -> None:
+        commit_at = 0.0
+        try:
+            while not self._stopping.is_set():
+                self._route_batch()
+                if time.monotonic() >= commit_at:
+                    commit_at = time.monotonic() + _COMMIT_SECONDS
+                    if self._delivered != self._committed:
+                        self._committed = dict(self._delivered)
+                        self._history.commit(as_offsets(self._committed))
+                    self._deliver(self._checkpoints.records(self._delivered))
+            self._deliver(self._checkpoints.records(self._delivered, now=True))
+        finally:
+            self._history.close()
+
+    def _route_batch(self) -> None:
+        messages, records = self._history.read(0.1, 500), list[Outgoing]()
+        self._sizes.begin_batch()
+        for message in messages:
+            partition, offset = position_of(message)
+            frame = self._readers[partition].read(offset, message.key(), message.value())
+            if frame is not None:
+                records += self._routes.records(partition, frame)
+        self._deliver(records)
+        if messages:
+            self._delivered = {number: each.cursor for number, each in self._readers.items()}
+
+    def _deliver(self, records: list[Outgoing]) -> None:
+        while records and (failures := self.sender.send(records)):
+            self._sizes.forget()
+            substitutes = [self._substitute(each) for each in failures]
+            if None not in substitutes:
+                records = [record for each in substitutes for record in each or ()]
+                continue
+            # All of it goes again, because a numbered message is taken only after the one before.
+            failed = failures[substitutes.index(None)]
+            log.error("Cannot write to %s, still trying: %s", failed.record.topic, failed.error)
+            if self._stopping.wait(1):
+                raise Abandoned("Stopped before a batch was delivered.")
+
+    def _substitute(self, failure: Delivery) -> list[Outgoing] | None:
+        """What to send in place of a record that failed, if it need not be sent again."""
+        topics, (record, error, _) = self._domain.topics, failure
+        if record.topic == topics.replies:
+            return []
+        if (
+            record.topic.startswith(topics.tasks(""))
+            and error
+            and error.code() in _REFUSED_FOR_GOOD
+        ):
+            reason = f"Kafka refused the task on {record.topic}: {error.str()}"
+            return [self._routes.undeliverable(wire.decode(record.value, Task), reason)]
+        return None
+
+    def _assigned(self, partitions: list[int]) -> dict[int, int]:
+        domain, consumer = self._domain, self._history.consumer
+        cursors = patiently(
+            domain.connection,
+            self._stopping,
+            lambda: load_cursors(domain, _READER, consumer, partitions),
+        )
+        self._readers.update((each, FrameReader(each, cursor)) for each, cursor in cursors.items())
+        log.info("The router is ready, with partitions %s", sorted(self._readers))
+        return {each: cursor.offset for each, cursor in cursors.items()}
+
+    def _revoked(self, partitions: list[int], lost: bool) -> None:
+        cursors = {
+            each: self._delivered.pop(each) for each in partitions if each in self._delivered
+        }
+        if not lost:
+            self._history.commit(as_offsets(cursors), wait=True)
+        for each in partitions:
+            self._readers.pop(each, None)
+
+
+def serve(settings: Settings) -> None:
+    """Be this process's one job, until SIGTERM or SIGINT."""
+    stopping = stop_on_signals()
+    with contextlib.suppress(Abandoned):
+        router = Router(open_for_service(settings, stopping), stopping)
+
+        def give_up_in_an_outage() -> None:
+            stopping.wait()
+            time.sleep(REQUEST_SECONDS)
+            router.sender.abandon()
+
+        threading.Thread(target=give_up_in_an_outage, daemon=True).start()
+        tune_interpreter()
+        router.run()

@@ -1,0 +1,184 @@
+"""The decider's two consumers. Each has a thread, and talks to the main thread by callbacks."""
+
+import queue
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable
+
+from confluent_kafka import OFFSET_END, TIMESTAMP_LOG_APPEND_TIME, KafkaException, TopicPartition
+
+from headrace.kafka.domain import Domain
+from headrace.kafka.subscription import Subscription, position_of, read_batch
+from headrace_decider.epoch import Epoch, InboxRecord, ReadRecord, Stage
+
+Post = Callable[..., None]
+"""Has the main thread call a function with arguments."""
+_MOST_BACKLOG_RECORDS = 4000
+_MOST_BACKLOG_BYTES = 32 * 2**20
+_COMMIT_SECONDS = 1.0
+
+
+class InboxReader:
+    """Holds the group membership, and reads a partition only for an epoch that asked."""
+
+    def __init__(
+        self,
+        domain: Domain,
+        post: Post,
+        on_assign: Callable[[list[int]], None],
+        on_revoke: Callable[[list[int], bool], None],
+    ) -> None:
+        self._domain, self._post = domain, post
+        self._on_assign, self._on_revoke = on_assign, on_revoke
+        self._orders: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._assigned: set[int] = set()
+        self._epochs: dict[int, Epoch] = {}
+        self._committed: dict[int, tuple[int, str]] = {}
+        self._batches_in_hand = threading.Semaphore(4)
+
+    def read(self, epoch: Epoch, offset: int) -> None:
+        def order() -> None:
+            if epoch.partition in self._assigned and epoch.stage is Stage.SERVING:
+                try:
+                    self._inbox.resume_at(epoch.partition, offset)
+                    self._epochs[epoch.partition] = epoch
+                except KafkaException:  # The fetcher has not taken the partition up yet.
+                    self._orders.put(order)
+
+        self._orders.put(order)
+
+    def stop_reading(self, epoch: Epoch) -> None:
+        def order() -> None:
+            if self._epochs.get(epoch.partition) is epoch:
+                del self._epochs[epoch.partition]
+                self._inbox.pause([epoch.partition])
+
+        self._orders.put(order)
+
+    def check_ownership(self, epoch: Epoch, answer: Callable[[Epoch, bool], None]) -> None:
+        """The coordinator takes a commit only from a current member of the group."""
+
+        def order() -> None:
+            offsets = {epoch.partition: (epoch.confirmed_offset, "")}
+            ours = epoch.partition in self._assigned and self._inbox.commit(offsets, wait=True)
+            self._post(answer, epoch, ours)
+
+        self._orders.put(order)
+
+    def run(self, stopping: threading.Event) -> None:
+        topics = self._domain.topics
+        self._inbox = Subscription(
+            self._domain.connection,
+            topics.commands,
+            topics.group("decider"),
+            self._assign,
+            self._revoke,
+            begin_paused=True,
+        )
+        try:
+            commit_at = 0.0
+            while not stopping.is_set():
+                for _ in range(self._orders.qsize()):
+                    self._orders.get()()
+                if self._is_crowded():
+                    time.sleep(0.002)
+                elif self._batches_in_hand.acquire(timeout=0.1):
+                    self._read_batch()
+                if time.monotonic() >= commit_at:
+                    commit_at = time.monotonic() + _COMMIT_SECONDS
+                    self._commit_for_lag_monitors()
+        finally:
+            self._inbox.close()
+
+    def _is_crowded(self) -> bool:
+        epochs = [each for each in self._epochs.values() if each.stage is Stage.SERVING]
+        return (
+            sum(len(each.backlog) for each in epochs) > _MOST_BACKLOG_RECORDS
+            or sum(each.backlog_bytes for each in epochs) > _MOST_BACKLOG_BYTES
+        )
+
+    def _read_batch(self) -> None:
+        by_partition: defaultdict[int, list[InboxRecord]] = defaultdict(list)
+        waiting_to_read = len(self._epochs) < len(self._assigned)
+        for message in self._inbox.read(0.01 if waiting_to_read else 0.1, 2000):
+            (partition, offset), (kind, at) = position_of(message), message.timestamp()
+            # A time that a producer chose must not fire timers.
+            append_time = at if kind == TIMESTAMP_LOG_APPEND_TIME else 0
+            by_partition[partition].append(InboxRecord(offset, append_time, message.value()))
+        batch = [(self._epochs[p], each) for p, each in by_partition.items() if p in self._epochs]
+        if batch:
+            self._post(self._hand_over, batch)
+        else:
+            self._batches_in_hand.release()
+
+    def _hand_over(self, batch: list[tuple[Epoch, list[InboxRecord]]]) -> None:
+        for epoch, records in batch:
+            epoch.on_commands(records)
+        self._batches_in_hand.release()
+
+    def _commit_for_lag_monitors(self) -> None:
+        offsets = {p: (each.confirmed_offset, "") for p, each in self._epochs.items()}
+        if offsets != self._committed:
+            self._committed = offsets
+            self._inbox.commit(offsets)
+
+    def _assign(self, partitions: list[int]) -> dict[int, int]:
+        self._assigned.update(partitions)
+        self._post(self._on_assign, partitions)
+        return dict.fromkeys(partitions, OFFSET_END)
+
+    def _revoke(self, partitions: list[int], lost: bool) -> None:
+        self._on_revoke(partitions, lost)
+        self._commit_for_lag_monitors()
+        self._assigned.difference_update(partitions)
+        for each in partitions:
+            self._epochs.pop(each, None)
+
+
+class HistoryReader:
+    """Apart from the inbox's consumer, so that restoring one partition holds up no other."""
+
+    def __init__(self, domain: Domain, post: Post) -> None:
+        self._domain, self._post = domain, post
+        self._orders: queue.SimpleQueue[tuple[Epoch, int | None]] = queue.SimpleQueue()
+        self._epochs: dict[int, Epoch] = {}
+        self._batches_in_hand = threading.Semaphore(2)
+
+    def follow(self, epoch: Epoch, offset: int | None) -> None:
+        self._orders.put((epoch, offset))
+
+    def run(self, stopping: threading.Event) -> None:
+        connection, topics = self._domain.connection, self._domain.topics
+        self._consumer = connection.consumer(topics.group("restore"), {"fetch.wait.max.ms": 20})
+        try:
+            while not stopping.is_set():
+                self._obey_orders()
+                if self._epochs and self._batches_in_hand.acquire(timeout=0.1):
+                    by_partition: defaultdict[int, list[ReadRecord]] = defaultdict(list)
+                    for message in read_batch(connection, self._consumer, 0.02, 200):
+                        partition, offset = position_of(message)
+                        record = ReadRecord(offset, message.key(), message.value())
+                        by_partition[partition].append(record)
+                    batch = [(self._epochs[p], each) for p, each in by_partition.items()]
+                    self._post(self._hand_over, batch)
+        finally:
+            self._consumer.close()
+
+    def _obey_orders(self) -> None:
+        while True:
+            try:
+                epoch, offset = self._orders.get(block=not self._epochs, timeout=0.2)
+            except queue.Empty:
+                return
+            position = TopicPartition(self._domain.topics.history, epoch.partition, offset or 0)
+            if self._epochs.pop(epoch.partition, None) is not None:
+                self._consumer.incremental_unassign([position])
+            if offset is not None:
+                self._epochs[epoch.partition] = epoch
+                self._consumer.incremental_assign([position])
+
+    def _hand_over(self, batch: list[tuple[Epoch, list[ReadRecord]]]) -> None:
+        for epoch, records in batch:
+            epoch.on_history(records)
+        self._batches_in_hand.release()

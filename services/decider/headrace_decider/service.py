@@ -1,0 +1,281 @@
+"""The decider's main thread: the only one that touches an epoch or runs workflow code."""
+
+import contextlib
+import logging
+import os
+import queue
+import socket
+import threading
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from headrace.app import App
+from headrace.engine.log import HistoryRecord
+from headrace.engine.partition import Environment
+from headrace.errors import ConfigurationError
+from headrace.kafka.background import BackgroundSender, start_thread
+from headrace.kafka.clients import REQUEST_SECONDS
+from headrace.kafka.domain import Domain, open_for_service
+from headrace.kafka.partitioning import partitioner
+from headrace.kafka.sender import Abandoned, Delivery, Outgoing
+from headrace.process import stop_on_signals, tune_interpreter
+from headrace.settings import Settings
+from headrace.worker.runner import Attempt
+from headrace.workflow.watchdog import watchdog
+from headrace_decider.epoch import Epoch, Stage
+from headrace_decider.local import LocalSteps
+from headrace_decider.readers import HistoryReader, InboxReader
+from headrace_decider.scratch import ScratchFile
+from headrace_schemas import wire
+from headrace_schemas.commands import Report, Tick
+from headrace_schemas.outputs import Reply, Task
+
+log = logging.getLogger(__name__)
+_TICK = wire.encode(Tick())
+_FIRST_BACKOFF_SECONDS, _LAST_BACKOFF_SECONDS = 0.1, 5.0
+_LOCAL_GRACE_SECONDS = 1.5
+_HAND_OVER_SECONDS = 2.5
+
+
+class Decider:
+    """Also the `Port` of its epochs."""
+
+    def __init__(self, environment: Environment, domain: Domain, data: Path) -> None:
+        self._environment, self._topics, self._data = environment, domain.topics, data
+        self._calls: queue.SimpleQueue[tuple[Callable[..., object], tuple[Any, ...]]]
+        self._calls = queue.SimpleQueue()
+        self._epochs: dict[int, Epoch] = {}
+        self._scratch: dict[Epoch, ScratchFile] = {}
+        self._backoff: dict[int, tuple[float, float]] = {}
+        self._handing_over: tuple[list[Epoch], threading.Event] | None = None
+        self._announce = False
+        self._unsent: list[tuple[Outgoing, Epoch | None]] = []
+        self._in_flight = 0
+        self._sender = BackgroundSender[Epoch | None](
+            domain.connection,
+            lambda *batch: self._post(self._sent, *batch),
+            self._fail,
+            report_successes=True,
+        )
+        self._inbox = InboxReader(domain, self._post, self._assigned, self._await_release)
+        self._history = HistoryReader(domain, self._post)
+        self._local: LocalSteps | None = None
+
+    def run(self, stopping: threading.Event) -> None:
+        finished = threading.Event()
+        if any(each.local for each in self._environment.app.activities):
+            self._local_steps()
+        inbox = start_thread("inbox", lambda: self._inbox.run(stopping), self._fail)
+        history = start_thread("history", lambda: self._history.run(finished), self._fail)
+        give_up_at = float("inf")
+        try:
+            with watchdog():
+                busy = False
+                # The inbox's thread ends once it has handed the partitions over and left the group.
+                while inbox.is_alive() and time.monotonic() < give_up_at:
+                    busy = self._turn(0 if busy else self._seconds_to_sleep(stopping))
+                    if stopping.is_set():
+                        give_up_at = min(give_up_at, time.monotonic() + 2 * REQUEST_SECONDS)
+                self._turn(0)
+        finally:
+            stopping.set()
+            finished.set()
+            for epoch in list(self._epochs.values()):
+                self._discard(epoch)
+            self._sender.close(0)
+            if self._local is not None:
+                self._local.close()
+            inbox.join(REQUEST_SECONDS)
+            history.join(REQUEST_SECONDS)
+
+    # What epochs ask for.
+
+    def clock(self) -> int:
+        return -(-time.time_ns() // 1_000_000)
+
+    def append(self, epoch: Epoch, records: list[HistoryRecord]) -> None:
+        topic = self._topics.history
+        self._unsent += [
+            (Outgoing(topic, value, key, epoch.partition), epoch) for key, value in records
+        ]
+
+    def send_tick(self, epoch: Epoch) -> None:
+        self._unsent.append((Outgoing(self._topics.commands, _TICK, None, epoch.partition), None))
+
+    def follow_history(self, epoch: Epoch, offset: int | None) -> None:
+        self._history.follow(epoch, offset)
+
+    def read_inbox(self, epoch: Epoch, offset: int) -> None:
+        self._inbox.read(epoch, offset)
+
+    def run_locally(self, epoch: Epoch, tasks: list[Task], replies: list[Reply]) -> None:
+        self._local_steps().run(epoch, tasks, replies)
+
+    def lost(self, epoch: Epoch, reason: str) -> None:
+        log.warning("Epoch %d of partition %d is over: %s.", epoch.number, epoch.partition, reason)
+        self._discard(epoch)
+        self._plan_reclaim(epoch)
+
+    # The main thread's loop.
+
+    def _turn(self, seconds: float) -> bool:
+        """Returns whether there is more to do at once."""
+        with contextlib.suppress(queue.Empty):
+            function, args = self._calls.get(timeout=seconds)
+            function(*args)
+        for _ in range(self._calls.qsize()):
+            function, args = self._calls.get()
+            function(*args)
+        epochs = list(self._epochs.values())
+        busy = any([epoch.work() for epoch in epochs])  # noqa: C419 - each must have its turn.
+        if not self._in_flight:
+            # While a batch is in flight the next one grows, so frames are larger under load.
+            for epoch in epochs:
+                epoch.flush()
+                busy = busy or bool(epoch.backlog and epoch.stage is Stage.SERVING)
+            if self._unsent:
+                self._in_flight = len(self._unsent)
+                self._sender.submit(self._unsent)
+                self._unsent = []
+        if self._handing_over or self._announce:
+            self._follow_changes()
+        return busy
+
+    def _seconds_to_sleep(self, stopping: threading.Event) -> float:
+        longest = 0.02 if stopping.is_set() else 0.25
+        times = [at for epoch in self._epochs.values() if (at := epoch.wake_at()) is not None]
+        return min(max(min(times) - self.clock(), 0) / 1000, longest) if times else longest
+
+    def _post(self, function: Callable[..., object], *args: Any) -> None:
+        self._calls.put((function, args))
+
+    def _post_later(self, seconds: float, function: Callable[..., object], *args: Any) -> None:
+        timer = threading.Timer(seconds, self._post, (function, *args))
+        timer.daemon = True
+        timer.start()
+
+    def _fail(self, error: BaseException) -> None:
+        def fail() -> None:
+            raise error
+
+        self._post(fail)
+
+    def _sent(self, batch: list[tuple[Outgoing, Epoch | None]], reports: list[Delivery]) -> None:
+        self._in_flight = 0
+        by_record: defaultdict[tuple[int, bytes | None], deque[Delivery]] = defaultdict(deque)
+        for each in reports:
+            by_record[each.record.partition, each.record.key].append(each)
+        for record, epoch in batch:
+            found = by_record[record.partition, record.key]
+            _, error, offset = found.popleft() if found else Delivery(record, None)
+            if epoch is not None:
+                epoch.on_appended(record.key or b"", offset, None if error is None else error.str())
+
+    def _local_steps(self) -> LocalSteps:
+        def on_report(report: Report, attempt: Attempt) -> None:
+            self._post(attempt.origin.on_local_report, report)
+
+        self._local = self._local or LocalSteps(self._environment, on_report, self._fail)
+        return self._local
+
+    # Partitions coming and going.
+
+    def _assigned(self, partitions: list[int]) -> None:
+        self._announce = True
+        for partition in partitions:
+            self._claim(partition)
+
+    def _claim(self, partition: int) -> None:
+        scratch = ScratchFile(self._data)
+        epoch = self._epochs[partition] = Epoch(self._environment, partition, scratch, self)
+        self._scratch[epoch] = scratch
+        epoch.claim(f"{socket.gethostname()}/{os.getpid()}")
+
+    def _discard(self, epoch: Epoch) -> None:
+        epoch.close()
+        self._inbox.stop_reading(epoch)
+        if (scratch := self._scratch.pop(epoch, None)) is not None:
+            scratch.close()
+        if self._local is not None:
+            self._local.hand_back(epoch)
+
+    def _plan_reclaim(self, epoch: Epoch) -> None:
+        seconds, since = self._backoff.get(epoch.partition, (0, 0))
+        recent = time.monotonic() - since < 4 * _LAST_BACKOFF_SECONDS
+        seconds = min(2 * seconds, _LAST_BACKOFF_SECONDS) if recent else _FIRST_BACKOFF_SECONDS
+        self._backoff[epoch.partition] = seconds, time.monotonic()
+        self._post_later(seconds, self._inbox.check_ownership, epoch, self._reclaim)
+
+    def _reclaim(self, epoch: Epoch, still_ours: bool) -> None:
+        if self._epochs.get(epoch.partition) is not epoch or self._is_leaving(epoch):
+            return
+        if still_ours:
+            self._announce = True
+            self._claim(epoch.partition)
+        else:
+            self._plan_reclaim(epoch)
+
+    def _await_release(self, partitions: list[int], lost: bool) -> None:
+        """Runs on the inbox's thread, and keeps the group waiting while frames are confirmed."""
+        released = threading.Event()
+        self._post(self._release, partitions, lost, released)
+        released.wait(_HAND_OVER_SECONDS + 1)
+
+    def _release(self, partitions: list[int], lost: bool, released: threading.Event) -> None:
+        self._finish_hand_over()
+        epochs = [self._epochs[each] for each in partitions if each in self._epochs]
+        hand_over = self._handing_over = epochs, released
+        for epoch in epochs:
+            epoch.drain()
+            if self._local is not None:
+                self._post_later(_LOCAL_GRACE_SECONDS, self._local.hand_back, epoch)
+        self._post_later(
+            _HAND_OVER_SECONDS, lambda: self._handing_over is hand_over and self._finish_hand_over()
+        )
+        if lost:
+            self._finish_hand_over()
+
+    def _is_leaving(self, epoch: Epoch) -> bool:
+        return self._handing_over is not None and epoch in self._handing_over[0]
+
+    def _finish_hand_over(self) -> bool:
+        if self._handing_over is not None:
+            (epochs, released), self._handing_over = self._handing_over, None
+            for epoch in epochs:
+                self._discard(self._epochs.pop(epoch.partition))
+            released.set()
+        return True
+
+    def _follow_changes(self) -> None:
+        if self._handing_over and all(each.is_drained for each in self._handing_over[0]):
+            self._finish_hand_over()
+        if self._announce and all(each.stage is Stage.SERVING for each in self._epochs.values()):
+            self._announce = False
+            log.info("The decider is ready, with partitions %s", sorted(self._epochs))
+
+
+def serve(app: App, settings: Settings, data: Path) -> None:
+    """Be this process's one job, until SIGTERM or SIGINT."""
+    app.check()
+    try:
+        ScratchFile(data).close()
+    except OSError as error:
+        raise ConfigurationError(
+            f"Cannot write in {data} ({error.strerror}): set --data."
+        ) from None
+    stopping = stop_on_signals()
+    with contextlib.suppress(Abandoned):
+        domain = open_for_service(settings.for_domain(app.name), stopping)
+        environment = Environment(
+            app,
+            domain.payloads,
+            domain.record.domain_id,
+            partitioner(domain.partitions),
+            check_replays=settings.check_replays,
+        )
+        decider = Decider(environment, domain, data)
+        tune_interpreter()
+        decider.run(stopping)
