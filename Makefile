@@ -16,7 +16,7 @@ demo: $(INSTALLED) ## Take a few hundred orders through Kafka, the services and 
 	$(BIN)/python examples/demo.py
 
 test: lint ## Lint, then run the tests (ARGS go to pytest)
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
 
 lint: $(INSTALLED) ## Check style, types and imports
 	$(BIN)/ruff check .

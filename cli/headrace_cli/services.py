@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -28,6 +30,16 @@ def app_and_settings(target: str, brokers: str | None, domain: str | None) -> tu
 
     app = load_app(target)
     return app, settings_from(brokers=brokers, domain=domain, default_domain=app.name)
+
+
+def fix_hash_seed() -> None:
+    """Start over with one hash seed, so that every decider orders a set of strings alike."""
+    if "PYTHONHASHSEED" not in os.environ:
+        os.execve(
+            sys.executable,
+            [sys.executable, *sys.orig_argv[1:]],
+            {**os.environ, "PYTHONHASHSEED": "0"},
+        )
 
 
 def cache_folder(data: Path, service: str, settings: Settings) -> Path:
@@ -92,6 +104,8 @@ def decider(
     Example:
       headrace decider shop.py --data /var/cache/headrace
     """
+    fix_hash_seed()
+
     from headrace_cli.claims import claim_folder
     from headrace_cli.logs import configure_logging
     from headrace_decider import serve

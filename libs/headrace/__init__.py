@@ -2,6 +2,7 @@
 
 from headrace.activity import ActivityContext, CompleteLater, current_activity
 from headrace.app import App
+from headrace.client.blocking import BlockingClient, BlockingHandle
 from headrace.client.client import Client
 from headrace.client.handle import RunHandle
 from headrace.definitions import (
@@ -33,6 +34,7 @@ from headrace.errors import (
     UnavailableError,
     UpdateError,
 )
+from headrace.jobs import Job
 from headrace.mishap import Mishap
 from headrace.options import Retry
 from headrace.settings import Settings
@@ -48,6 +50,8 @@ __all__ = [
     "ActivityRef",
     "AlreadyRunningError",
     "App",
+    "BlockingClient",
+    "BlockingHandle",
     "ChildError",
     "ChildHandle",
     "Client",
@@ -59,6 +63,7 @@ __all__ = [
     "HeadraceError",
     "HistoryEvent",
     "IdUsedError",
+    "Job",
     "Mishap",
     "PayloadTooLargeError",
     "Query",

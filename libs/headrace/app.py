@@ -18,6 +18,7 @@ from headrace.errors import ConfigurationError
 from headrace.limits import check_domain, check_queue
 
 if TYPE_CHECKING:
+    from headrace.jobs import Job, JobKeywords
     from headrace.workflow.context import Context
 
 D = TypeVar("D", Activity[Any, Any], Workflow[Any, Any])
@@ -107,6 +108,14 @@ class App:
         """Every queue that is known from the code."""
         named = (each.queue for each in self.activities if not each.local)
         return list(dict.fromkeys([DEFAULT_QUEUE, *self._declared_queues, *named]))
+
+    def job(
+        self, job: "type[Job[In, Any, Out]]", /, **keywords: "Unpack[JobKeywords]"
+    ) -> Workflow[In, Out]:
+        """Make a workflow of a `Job` class: `ingest = app.job(Ingest)`."""
+        from headrace.jobs import define_job
+
+        return define_job(self, job, keywords)
 
     def middleware(self, function: M) -> M:
         """Wrap every attempt: `async def timed(input, proceed): return await proceed()`."""

@@ -167,15 +167,26 @@ class RunDescription(RunSummary):
 
 
 class HistoryEvent(View):
+    workflow_id: str
+    run_id: str
     seq: int
     at: datetime
     type: str
     fields: dict[str, Any]
 
     @classmethod
-    def from_event(cls, seq: int, at: int, event: Event, payloads: Payloads) -> Self:
+    def from_event(
+        cls, workflow_id: str, run_id: str, seq: int, at: int, event: Event, payloads: Payloads
+    ) -> Self:
         fields = _plain(event, payloads)
-        return cls(seq=seq, at=instant(at), type=type(event).__name__, fields=fields)
+        return cls(
+            workflow_id=workflow_id,
+            run_id=run_id,
+            seq=seq,
+            at=instant(at),
+            type=type(event).__name__,
+            fields=fields,
+        )
 
 
 class RunPage(View):

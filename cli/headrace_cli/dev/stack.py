@@ -60,7 +60,12 @@ def run_stack(
 def _environment(connection: dict[str, str]) -> dict[str, str]:
     # A service says that it is ready at the info level, so nothing quieter will do.
     level = "debug" if os.environ.get("HEADRACE_LOG_LEVEL", "").lower() == "debug" else "info"
-    return {**os.environ, **connection, "HEADRACE_LOG_LEVEL": level}
+    return {
+        "HEADRACE_CHECK_REPLAYS": "true",
+        **os.environ,
+        **connection,
+        "HEADRACE_LOG_LEVEL": level,
+    }
 
 
 def _welcome(connection: dict[str, str], data: Path) -> str:

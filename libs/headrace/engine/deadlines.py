@@ -52,6 +52,10 @@ class Leases:
             self._none_before = inbox_time + LEASE_MS
         self._last_time = inbox_time
 
+    def forgive(self) -> None:
+        """Give every lease a fresh period, as after an outage."""
+        self._last_time = None
+
     def renew(self, key: Key) -> None:
         self._expiry[key] = (self._last_time or 0) + LEASE_MS
         self._expiry.move_to_end(key)

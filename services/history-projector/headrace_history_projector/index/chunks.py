@@ -2,9 +2,8 @@
 
 import msgspec
 
-from headrace_schemas.events import Event
+from headrace.describing import Timed
 
-Timed = tuple[int, Event]
 """An event, after the time at which it was decided."""
 
 CHUNK_EVENTS = 250

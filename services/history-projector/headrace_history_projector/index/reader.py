@@ -1,12 +1,13 @@
 """The questions that the HTTP API asks of the index. Each sees one snapshot."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import Any
 
 from sqlalchemy import Connection, Engine, Row, select
 
+from headrace.describing import Timed, describe_run
 from headrace.errors import ErrorInfo, RunNotFoundError
 from headrace.limits import shown
 from headrace.payloads import Payloads
@@ -17,15 +18,10 @@ from headrace.views import (
     RunPage,
     RunSummary,
     instant,
-    plain_error,
-    plain_parent,
-    plain_value,
 )
 from headrace_history_projector.index.chunks import unpack
-from headrace_history_projector.index.standing import Standing
 from headrace_history_projector.index.tables import NOT_COMPLETED, chunks, runs, tags
 from headrace_schemas.common import RunStatus
-from headrace_schemas.events import Event, RunClosed, RunStarted
 
 _PAGE_BYTES = 4 * 2**20
 _LAST_CHARACTER = chr(0x10FFFF)
@@ -73,13 +69,13 @@ class IndexReader:
             in_order = own.order_by(chunks.c.last_seq)
             first = connection.execute(in_order.limit(1)).one()
             last = connection.execute(own.order_by(chunks.c.last_seq.desc()).limit(1)).one()
-            if isinstance(closing := unpack(last.events)[-1][1], RunClosed):
-                present = self._ending(closing)
-            else:
+
+            def history() -> Iterable[Timed]:
                 stored = connection.scalars(in_order.with_only_columns(chunks.c.events))
-                present = self._standing(Standing(chain.from_iterable(map(unpack, stored))))
-        beginning = self._beginning(unpack(first.events)[0][1])
-        return RunDescription(**dict(summary), events=last.last_seq, **beginning, **present)
+                return chain.from_iterable(map(unpack, stored))
+
+            ends = unpack(first.events)[0][1], unpack(last.events)[-1][1]
+            return describe_run(summary, last.last_seq, *ends, history, self._payloads)
 
     def history(
         self, workflow_id: str, run_id: str | None = None, *, limit: int, after: int = 0
@@ -98,7 +94,11 @@ class IndexReader:
                     unread = chunk[-(last_seq - after) :]
                     for at, event in unread[: limit - len(events)]:
                         after += 1
-                        events.append(HistoryEvent.from_event(after, at, event, self._payloads))
+                        events.append(
+                            HistoryEvent.from_event(
+                                run.workflow_id, run.run_id, after, at, event, self._payloads
+                            )
+                        )
                     if more := after < last_seq:
                         break
         return HistoryPage(
@@ -107,32 +107,6 @@ class IndexReader:
             events=tuple(events),
             next=str(after) if more else None,
         )
-
-    def _beginning(self, event: Event) -> dict[str, Any]:
-        facts: dict[str, Any] = {}
-        if isinstance(event, RunStarted | RunClosed):
-            facts["request_id"] = event.run.request_id or None
-            facts["parent"] = plain_parent(event.run.parent)
-        if isinstance(event, RunStarted):
-            facts["input"] = plain_value(event.input, self._payloads)
-            facts["previous_run_id"] = (event.options and event.options.previous_run_id) or None
-        return facts
-
-    def _ending(self, event: RunClosed) -> dict[str, Any]:
-        return {
-            "result": plain_value(event.result, self._payloads),
-            "error": plain_error(event.error, self._payloads),
-            "state": plain_value(event.state, self._payloads),
-            "next_run_id": event.next_run_id or None,
-        }
-
-    def _standing(self, standing: Standing) -> dict[str, Any]:
-        return {
-            "error": plain_error(standing.stall, self._payloads),
-            "state": plain_value(standing.state, self._payloads),
-            "cancel_requested": standing.cancel_requested,
-            "waiting_for": standing.waiting_for(self._payloads),
-        }
 
 
 def _find(connection: Connection, workflow_id: str, run_id: str | None) -> Row[Any]:

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Engine, bindparam, func, select
 
+from headrace.describing import Timed
 from headrace.engine.log import Cursor
 from headrace.errors import HeadraceError, LogError
-from headrace_history_projector.index.chunks import CHUNK_EVENTS, Timed, pack
+from headrace_history_projector.index.chunks import CHUNK_EVENTS, pack
 from headrace_history_projector.index.tables import chunks, cursors, runs, tags
 from headrace_schemas.common import RunInfo, RunStatus
 from headrace_schemas.events import RunClosed, RunResumed, RunStalled

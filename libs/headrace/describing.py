@@ -1,6 +1,6 @@
-"""Where an open run stands, from its events: what it waits for, and what it last showed."""
+"""Describing a run from its events: how it began, and how it ended or what it waits for."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Literal
@@ -11,15 +11,18 @@ from headrace.views import (
     OpenChild,
     OpenRequest,
     OpenTimer,
+    RunDescription,
+    RunSummary,
     WaitingFor,
     instant,
     plain_error,
+    plain_parent,
     plain_value,
 )
-from headrace_history_projector.index.chunks import Timed
 from headrace_schemas import events
 from headrace_schemas.common import Error, Payload
 
+Timed = tuple[int, events.Event]
 MOST_SHOWN = 100
 _ENDINGS = frozenset(
     {
@@ -130,3 +133,36 @@ class Standing:
             ),
             begin_at=instant(self._begin_at) if self._begin_at else None,
         )
+
+
+def describe_run(
+    summary: RunSummary,
+    count: int,
+    first: events.Event,
+    last: events.Event,
+    history: Callable[[], Iterable[Timed]],
+    payloads: Payloads,
+) -> RunDescription:
+    """`history` is read only for an open run."""
+    facts: dict[str, Any] = dict(summary)
+    if isinstance(first, events.RunStarted | events.RunClosed):
+        facts["request_id"] = first.run.request_id or None
+        facts["parent"] = plain_parent(first.run.parent)
+    if isinstance(first, events.RunStarted):
+        facts["input"] = plain_value(first.input, payloads)
+        facts["previous_run_id"] = (first.options and first.options.previous_run_id) or None
+    if isinstance(last, events.RunClosed):
+        error, state = last.error, last.state
+        facts["result"] = plain_value(last.result, payloads)
+        facts["next_run_id"] = last.next_run_id or None
+    else:
+        standing = Standing(history())
+        error, state = standing.stall, standing.state
+        facts["cancel_requested"] = standing.cancel_requested
+        facts["waiting_for"] = standing.waiting_for(payloads)
+    return RunDescription(
+        **facts,
+        events=count,
+        error=plain_error(error, payloads),
+        state=plain_value(state, payloads),
+    )

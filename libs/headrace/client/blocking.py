@@ -1,0 +1,268 @@
+"""The client for scripts and Django: the async one, run on a thread of its own."""
+
+import asyncio
+import contextlib
+import os
+import threading
+from collections.abc import AsyncIterable, Coroutine, Iterator, Mapping
+from typing import Any, Generic, Self, TypeVar, Unpack, overload
+
+from headrace.app import App
+from headrace.client.client import BatchOptions, Client, StartOptions
+from headrace.client.handle import RunHandle
+from headrace.client.subscriber import Subscriber
+from headrace.definitions import In, Out, Query, Signal, Update, WorkflowRef
+from headrace.errors import RejectedError
+from headrace.settings import Settings
+from headrace.views import HistoryEvent, RunDescription, StatusEvent, StepEvent
+
+R = TypeVar("R")
+
+
+class _Background:
+    """An async client and its event loop, in one process."""
+
+    def __init__(self, client: Client) -> None:
+        self.client, self.pid = client, os.getpid()
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, name="headrace", daemon=True)
+        self._thread.start()
+
+    def wait(self, call: Coroutine[Any, Any, R], timeout: float | None = None) -> R:
+        future = asyncio.run_coroutine_threadsafe(call, self._loop)
+        try:
+            return future.result(timeout)
+        finally:
+            future.cancel()
+
+    def iterate(self, items: AsyncIterable[R]) -> Iterator[R]:
+        iterator = aiter(items)
+
+        async def take() -> R:
+            return await anext(iterator)
+
+        with contextlib.suppress(StopAsyncIteration):
+            while True:
+                yield self.wait(take())
+
+    def close(self) -> None:
+        self.wait(self.client.close())
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+
+class BlockingHandle(Generic[Out]):
+    """`RunHandle`, without `await`."""
+
+    def __init__(self, background: _Background, handle: RunHandle[Out]) -> None:
+        self._background, self._wait, self._handle = background, background.wait, handle
+        self.workflow_id, self.run_id = handle.workflow_id, handle.run_id
+
+    def result(self, *, timeout: float | None = None, wait_out_stalls: bool = False) -> Out:
+        """After `timeout` seconds this raises `TimeoutError`, and the run goes on."""
+        return self._wait(self._handle.result(wait_out_stalls=wait_out_stalls), timeout)
+
+    @overload
+    def signal(self, signal: Signal[None], /, *, request_id: str | None = None) -> None: ...
+    @overload
+    def signal(
+        self, signal: Signal[In], value: In, /, *, request_id: str | None = None
+    ) -> None: ...
+    @overload
+    def signal(
+        self, signal: str, value: object = None, /, *, request_id: str | None = None
+    ) -> None: ...
+    def signal(self, *args: Any, **options: Any) -> None:
+        self._wait(self._handle.signal(*args, **options))
+
+    @overload
+    def query(self, query: Query[None, R], /) -> R: ...
+    @overload
+    def query(self, query: Query[In, R], value: In, /) -> R: ...
+    @overload
+    def query(self, query: str, value: object = None, /) -> Any: ...
+    def query(self, *args: Any) -> Any:
+        return self._wait(self._handle.query(*args))
+
+    @overload
+    def update(self, update: Update[None, R], /, *, request_id: str | None = None) -> R: ...
+    @overload
+    def update(
+        self, update: Update[In, R], value: In, /, *, request_id: str | None = None
+    ) -> R: ...
+    @overload
+    def update(
+        self, update: str, value: object = None, /, *, request_id: str | None = None
+    ) -> Any: ...
+    def update(self, *args: Any, **options: Any) -> Any:
+        return self._wait(self._handle.update(*args, **options))
+
+    def cancel(self, reason: str = "", *, request_id: str | None = None) -> None:
+        self._wait(self._handle.cancel(reason, request_id=request_id))
+
+    def terminate(self, reason: str = "", *, request_id: str | None = None) -> None:
+        self._wait(self._handle.terminate(reason, request_id=request_id))
+
+    def describe(self) -> RunDescription:
+        return self._wait(self._handle.describe())
+
+    def history(self) -> Iterator[HistoryEvent]:
+        return self._background.iterate(self._handle.history())
+
+
+class BlockingClient:
+    """`Client`, without `await`. Threads may share it, and it connects anew after a fork."""
+
+    def __init__(self, app: App | str | None = None, *, settings: Settings | None = None) -> None:
+        self.settings = Client(app, settings=settings).settings
+        self._current: _Background | None = None
+        self._starting = threading.Lock()
+
+    def __enter__(self) -> Self:
+        try:
+            self._background.wait(self._background.client.channel())
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        background, self._current = self._current, None
+        if background is not None and background.pid == os.getpid():
+            background.close()
+
+    @overload
+    def start(
+        self, workflow: WorkflowRef[None, Out], /, **options: Unpack[StartOptions]
+    ) -> BlockingHandle[Out]: ...
+    @overload
+    def start(
+        self, workflow: WorkflowRef[In, Out], input: In, /, **options: Unpack[StartOptions]
+    ) -> BlockingHandle[Out]: ...
+    @overload
+    def start(
+        self, workflow: str, input: object = None, /, **options: Unpack[StartOptions]
+    ) -> BlockingHandle[Any]: ...
+    def start(self, *args: Any, **options: Any) -> BlockingHandle[Any]:
+        return BlockingHandle(self._background, self._call("start", args, options))
+
+    @overload
+    def execute(
+        self, workflow: WorkflowRef[None, Out], /, **options: Unpack[StartOptions]
+    ) -> Out: ...
+    @overload
+    def execute(
+        self, workflow: WorkflowRef[In, Out], input: In, /, **options: Unpack[StartOptions]
+    ) -> Out: ...
+    @overload
+    def execute(
+        self, workflow: str, input: object = None, /, **options: Unpack[StartOptions]
+    ) -> Any: ...
+    def execute(self, *args: Any, **options: Any) -> Any:
+        return self._call("execute", args, options)
+
+    @overload
+    def signal_with_start(
+        self,
+        workflow: WorkflowRef[In, Out],
+        input: In,
+        signal: Signal[R],
+        value: R,
+        /,
+        **options: Unpack[StartOptions],
+    ) -> BlockingHandle[Out]: ...
+    @overload
+    def signal_with_start(
+        self,
+        workflow: str,
+        input: object,
+        signal: str,
+        value: object,
+        /,
+        **options: Unpack[StartOptions],
+    ) -> BlockingHandle[Any]: ...
+    def signal_with_start(self, *args: Any, **options: Any) -> BlockingHandle[Any]:
+        return BlockingHandle(self._background, self._call("signal_with_start", args, options))
+
+    @overload
+    def start_many(
+        self,
+        workflow: WorkflowRef[In, Out],
+        inputs: Mapping[str, In],
+        /,
+        **options: Unpack[BatchOptions],
+    ) -> list[BlockingHandle[Out] | RejectedError]: ...
+    @overload
+    def start_many(
+        self, workflow: str, inputs: Mapping[str, object], /, **options: Unpack[BatchOptions]
+    ) -> list[BlockingHandle[Any] | RejectedError]: ...
+    def start_many(self, *args: Any, **options: Any) -> list[BlockingHandle[Any] | RejectedError]:
+        return [
+            each if isinstance(each, RejectedError) else BlockingHandle(self._background, each)
+            for each in self._call("start_many", args, options)
+        ]
+
+    @overload
+    def get_handle(self, workflow_id: str, run_id: str | None = None) -> BlockingHandle[Any]: ...
+    @overload
+    def get_handle(
+        self, workflow_id: str, run_id: str | None = None, *, workflow: WorkflowRef[Any, Out]
+    ) -> BlockingHandle[Out]: ...
+    def get_handle(self, *args: Any, **options: Any) -> BlockingHandle[Any]:
+        background = self._background
+        return BlockingHandle(background, background.client.get_handle(*args, **options))
+
+    def complete_task(
+        self, token: str, result: object = None, *, request_id: str | None = None
+    ) -> None:
+        self._call("complete_task", (token, result), {"request_id": request_id})
+
+    def fail_task(
+        self, token: str, message: str, *, type: str = "Failure", request_id: str | None = None
+    ) -> None:
+        self._call("fail_task", (token, message), {"type": type, "request_id": request_id})
+
+    def subscribe(
+        self, *, group: str | None = None, from_start: bool = False
+    ) -> contextlib.AbstractContextManager[Iterator[StatusEvent]]:
+        """`with client.subscribe() as events: for event in events: ...`"""
+        return self._following(
+            self._background.client.subscribe(group=group, from_start=from_start)
+        )
+
+    def subscribe_steps(
+        self, *, group: str | None = None, from_start: bool = False
+    ) -> contextlib.AbstractContextManager[Iterator[StepEvent]]:
+        client = self._background.client
+        return self._following(client.subscribe_steps(group=group, from_start=from_start))
+
+    @property
+    def _background(self) -> _Background:
+        with self._starting:
+            if self._current is not None and self._current.pid != os.getpid():
+                _INHERITED.append(self._current)
+                self._current = None
+            self._current = self._current or _Background(Client(settings=self.settings))
+            return self._current
+
+    def _call(self, method: str, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        background = self._background
+        return background.wait(getattr(background.client, method)(*args, **options))
+
+    @contextlib.contextmanager
+    def _following(self, subscriber: Subscriber[R]) -> Iterator[Iterator[R]]:
+        background = self._background
+        background.wait(subscriber.__aenter__())
+        try:
+            yield background.iterate(subscriber)
+            background.wait(subscriber.__aexit__(None))
+        finally:
+            background.wait(subscriber.close())
+
+
+# Freeing a parent's Kafka clients in its child would wait for threads that the fork left behind.
+_INHERITED: list[_Background] = []

@@ -1,0 +1,103 @@
+"""Checking code against histories, before it is deployed."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any, get_args, get_origin
+
+import msgspec
+from pydantic_core import to_json
+
+from headrace.app import App
+from headrace.engine.journaled import INPUTS, INTENTS
+from headrace.engine.runs import Run
+from headrace.engine.state import State
+from headrace.engine.store import MemoryStore
+from headrace.errors import ErrorInfo, SerializationError
+from headrace.payloads import Payloads
+from headrace.views import UNREADABLE, HistoryEvent
+from headrace.workflow.execution import CHANGED_CODE
+from headrace.workflow.launch import replayed
+from headrace.workflow.logs import silence_replays
+from headrace_schemas import events
+from headrace_schemas.common import Error, Payload
+from headrace_schemas.derive import is_record, is_union
+
+_EVENTS = {kind.__name__: kind for kind in get_args(events.Event)}
+_DECIDED_BY_CODE = ("completed", "failed", "cancelled", "continued")
+
+
+def check_run(app: App, payloads: Payloads, run: Run, closed_as: str = "") -> ErrorInfo | None:
+    """What would stall the run under this app's code, if anything."""
+    if not run.begun:
+        return None
+    silence_replays()
+    execution = replayed(app, payloads, run, run.at, 0)
+    ending = execution.ending.status if execution.ending else "open"
+    if closed_as in _DECIDED_BY_CODE and ending != closed_as:
+        message = f"The run was {closed_as}, but its replay is {ending}. {CHANGED_CODE}"
+        execution.stall(ErrorInfo("ReplayMismatch", message))
+    execution.abandon()
+    return execution.fault
+
+
+def check_history(app: App, history: Iterable[HistoryEvent]) -> ErrorInfo | None:
+    """As `check_run`, for one run's history as `headrace history --json` exports it."""
+    payloads, exported = Payloads(), list(history)
+    if not exported or [each.seq for each in exported] != list(range(1, len(exported) + 1)):
+        raise SerializationError("The history is not whole: its events must count up from 1.")
+    timed = [(_ms(each.at), _event(each, payloads)) for each in exported]
+    first, last = timed[0][1], timed[-1][1]
+    if not isinstance(first, events.RunStarted):
+        return None  # A rejected start ran no code.
+    run = State(MemoryStore()).new_run(exported[0].workflow_id, exported[0].run_id, first)
+    for run.at, event in timed:
+        run.begun = run.begun or isinstance(event, events.RunBegan)
+        run.inputs += type(event) in INPUTS
+        if type(event) in INPUTS or (type(event) in INTENTS and not _is_cut_short(event)):
+            run.journal.append(run.at, event, 0)
+    return check_run(app, payloads, run, last.status if isinstance(last, events.RunClosed) else "")
+
+
+def _is_cut_short(event: events.Event) -> bool:
+    """The engine, not the code, ends the updates of a run that closes."""
+    error = event.error if isinstance(event, events.UpdateFinished) else None
+    return error is not None and error.type == "RunClosed"
+
+
+def _ms(instant: datetime) -> int:
+    return round(instant.timestamp() * 1000)
+
+
+def _event(exported: HistoryEvent, payloads: Payloads) -> Any:
+    try:
+        return _rebuild(_EVENTS[exported.type], exported.fields, payloads)
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise SerializationError(
+            f"Event {exported.seq} is not a {exported.type} as `headrace history --json` "
+            f"writes one ({type(error).__name__}: {error})."
+        ) from None
+
+
+def _rebuild(hint: Any, value: Any, payloads: Payloads) -> Any:
+    if is_union(hint):
+        return None if value is None else _rebuild(get_args(hint)[0], value, payloads)
+    if hint is Payload:
+        if isinstance(value, dict) and value.keys() == {UNREADABLE}:
+            raise SerializationError(f"The export lacks a payload: {value[UNREADABLE]}")
+        return payloads.seal(to_json(value))
+    if hint is Error:
+        return payloads.encode_error(ErrorInfo(**value))
+    if is_record(hint):
+        return hint(*(_field(each, value, payloads) for each in msgspec.structs.fields(hint)))
+    if hint is bytes:
+        return bytes.fromhex(value)
+    return tuple(value) if get_origin(hint) is tuple else value
+
+
+def _field(field: msgspec.structs.FieldInfo, values: dict[str, Any], payloads: Payloads) -> Any:
+    value = values[field.name] if field.required else values.get(field.name, field.default)
+    if field.name.endswith("_at"):
+        return _ms(datetime.fromisoformat(value)) if value else 0
+    if field.name == "result" and values.get("error") is None:
+        return _rebuild(Payload, value, payloads)  # Here null is the result, not the lack of one.
+    return _rebuild(field.type, value, payloads)

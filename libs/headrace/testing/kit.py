@@ -1,0 +1,260 @@
+"""The test kit."""
+
+import asyncio
+import contextlib
+import dataclasses
+from collections.abc import Awaitable, Callable
+from datetime import datetime
+from typing import Any, Self, overload
+
+from headrace.app import App
+from headrace.client.channel import Channel, Pending, Request
+from headrace.client.client import Client
+from headrace.client.subscriber import Subscriber
+from headrace.definitions import ActivityRef, In, Out
+from headrace.engine.outgoing import LOCAL, Effect
+from headrace.errors import ErrorInfo
+from headrace.options import Duration, milliseconds
+from headrace.payloads import Payloads
+from headrace.settings import Settings
+from headrace.testing.mocks import Mocks
+from headrace.testing.record import FeedSubscriber, Record
+from headrace.testing.world import World
+from headrace.views import StatusEvent, StepEvent, instant
+from headrace.worker.runner import Attempt, Runner, Stage
+from headrace_schemas import wire
+from headrace_schemas.commands import Addressed, Report, TaskUndeliverable
+from headrace_schemas.outputs import DeadLetter, Reply, Task
+
+_WORKER, _CLIENT = "0:worker.", "0:client."
+# A test's own tasks get this many turns of the loop to act before time is skipped.
+_TURNS_BEFORE_SKIPPING = 10
+
+
+class _Channel(Channel):
+    def __init__(self, payloads: Payloads, submit: Callable[[Addressed], None]) -> None:
+        super().__init__()
+        self.payloads, self.address_prefix, self._submit = payloads, _CLIENT, submit
+
+    def send(self, command: Request, pending: Pending) -> None:
+        self._submit(command)
+
+    @property
+    def is_waiting(self) -> bool:
+        return any(not each.answer.done() for each in self._pending.values())
+
+
+class _Client(Client):
+    def __init__(self, app: App, channel: Channel, record: Record) -> None:
+        super().__init__(app, settings=Settings.model_construct())
+        self._channel, self._record, self.index = channel, record, record
+
+    async def channel(self) -> Channel:
+        return self._channel
+
+    def subscribe(
+        self, *, group: str | None = None, from_start: bool = False
+    ) -> Subscriber[StatusEvent]:
+        return FeedSubscriber(self._record.statuses, group, from_start)
+
+    def subscribe_steps(
+        self, *, group: str | None = None, from_start: bool = False
+    ) -> Subscriber[StepEvent]:
+        return FeedSubscriber(self._record.steps, group, from_start)
+
+
+class Kit:
+    """An app's deciders, worker and client, on the running event loop.
+
+    With `skip_time`, the clock jumps to the next deadline whenever the client waits and no activity
+    is running. `check_replays` stalls a run that is not deterministic, naming the line.
+    `always_replay` keeps no run in memory between its events. `lifespans=False` skips the app's.
+    """
+
+    def __init__(
+        self,
+        app: App,
+        *,
+        skip_time: bool = True,
+        check_replays: bool = True,
+        always_replay: bool = False,
+        lifespans: bool = True,
+        payloads: Payloads | None = None,
+    ) -> None:
+        app.check()
+        self.skip_time = skip_time
+        self._loop, self._payloads = asyncio.get_running_loop(), payloads or Payloads()
+        self._mocks, self._record = Mocks(app, lifespans), Record(self._payloads)
+        self._channel = _Channel(self._payloads, self._submit)
+        self.client: Client = _Client(app, self._channel, self._record)
+        self.rejections: list[ErrorInfo] = []
+        """The reason of each dead letter."""
+        self._runner = Runner(self._mocks.app, self._payloads, _WORKER, self._report)
+        self._reports_on_their_way: list[None] = []
+        self._advancing = False
+        self._world = World(
+            app,
+            self._payloads,
+            self._record.add,
+            self._deliver,
+            self._consider_skipping,
+            check_replays=check_replays,
+            always_replay=always_replay,
+        )
+        self._ready, self._closing = asyncio.Event(), asyncio.Event()
+        self._early_attempts: list[Attempt] = []
+        self._worker = self._loop.create_task(self._work())
+
+    async def __aenter__(self) -> Self:
+        await self._ready.wait()
+        if self._worker.done():
+            await self.__aexit__()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self.close()
+        await self._worker
+
+    def close(self) -> None:
+        self._world.close()
+        if not self._loop.is_closed():
+            self._runner.hand_back_all(lambda _: True)
+            self._closing.set()
+
+    @property
+    def now(self) -> datetime:
+        return instant(self._world.clock)
+
+    @property
+    def statuses(self) -> list[StatusEvent]:
+        """Every status event so far."""
+        return self._record.statuses.events
+
+    @overload
+    def mock(
+        self, activity: ActivityRef[In, Out], fake: Callable[[In], Out | Awaitable[Out]], /
+    ) -> None: ...
+    @overload
+    def mock(
+        self, activity: ActivityRef[Any, Out], fake: Callable[[], Out | Awaitable[Out]], /
+    ) -> None: ...
+    def mock(self, activity: ActivityRef[Any, Any], fake: Callable[..., Any], /) -> None:
+        """Call a plain or async function in place of the activity."""
+        self._mocks.replace(activity, fake)
+
+    def fail(
+        self, activity: ActivityRef[Any, Any], error: BaseException, *, times: int = 1
+    ) -> None:
+        """Make the activity's next attempts raise."""
+        self._mocks.fail(activity, error, times)
+
+    def calls(self, activity: ActivityRef[In, Any]) -> list[In]:
+        """The input of each attempt so far."""
+        return list(self._mocks.calls[activity.name])
+
+    def produce(self, record: bytes, *, key: str = "") -> None:
+        """Append a raw record to the inbox, as any Kafka producer could."""
+        self._world.append(self._world.partition_of(key), record)
+
+    def restart(self, app: App | None = None) -> None:
+        """Crash the deciders and rebuild them from history, with `app`'s workflows if given."""
+        if app is not None:
+            app.check()
+            self._world.environment = dataclasses.replace(self._world.environment, app=app)
+            self._mocks.serve(app)
+        self._world.recover()
+
+    async def settle(self) -> None:
+        """Wait until all that can happen now has, but not for an activity that is slow."""
+        turns = 0
+        while turns < _TURNS_BEFORE_SKIPPING:
+            quick = [each for each in self._runner.attempts if not _is_slow(each)]
+            turns = 0 if quick or not self._is_quiet() else turns + 1
+            await asyncio.sleep(0.001 if quick and self._is_quiet() else 0)
+
+    async def advance(self, duration: Duration) -> None:
+        """Move the clock on, stopping at each deadline on the way."""
+        self._advancing = True
+        try:
+            await self.settle()
+            target = self._world.clock + milliseconds(duration)
+            while (
+                self._world.clock < target or (self._world.next_deadline() or target + 1) <= target
+            ):
+                self._world.skip_to(min(self._world.next_deadline() or target, target))
+                await self.settle()
+        finally:
+            self._advancing = False
+            self._consider_skipping()
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether nothing more will happen unless somebody sends a command."""
+        return self._is_quiet() and not self._runner.attempts and not self._world.next_deadline()
+
+    async def _work(self) -> None:
+        try:
+            async with self._runner.running():
+                self._ready.set()
+                self._runner.offer(self._early_attempts)
+                self._world.wake()
+                await self._closing.wait()
+        except Exception as error:
+            self._channel.fail_all(error)
+            raise
+        finally:
+            self._ready.set()
+
+    def _is_quiet(self) -> bool:
+        return self._ready.is_set() and self._world.is_quiet and not self._reports_on_their_way
+
+    def _submit(self, command: Addressed) -> None:
+        self.produce(wire.encode(command), key=command.workflow_id)
+
+    def _report(self, report: Report, attempt: Attempt) -> None:
+        def arrive() -> None:
+            self._reports_on_their_way.pop()
+            self._submit(report)
+
+        self._reports_on_their_way.append(None)
+        with contextlib.suppress(RuntimeError):  # The test's loop has closed.
+            self._loop.call_soon_threadsafe(arrive)
+
+    def _deliver(self, effect: Effect) -> None:
+        if isinstance(effect, Reply):
+            (self._runner if effect.to.startswith(_WORKER) else self._channel).hear([effect])
+        elif isinstance(effect, DeadLetter):
+            self.rejections.append(self._payloads.decode_error(effect.error))
+        elif isinstance(effect, Task):
+            attempt = Attempt(effect)
+            if (reason := self._obstacle(effect)) is not None:
+                self._submit(TaskUndeliverable(*attempt.identity, reason))
+            elif self._ready.is_set():
+                self._runner.offer([attempt])
+            else:
+                self._early_attempts.append(attempt)
+
+    def _obstacle(self, task: Task) -> str | None:
+        app = self._mocks.app
+        if app.activities.find(task.activity, task.version) is None:
+            return f"The code of {task.activity} is not in this app: use kit.mock()."
+        if task.queue != LOCAL and task.queue not in self._mocks.queues:
+            return f"There is no queue {task.queue!r}. Declare it in App(queues=[...])."
+        return None
+
+    def _consider_skipping(self, turns: int = 0) -> None:
+        if not self.skip_time or self._advancing or not self._is_quiet():
+            return
+        if not self._channel.is_waiting or (due := self._world.next_deadline()) is None:
+            return
+        if any(each.stage is not Stage.DISOWNED for each in self._runner.attempts):
+            return
+        if turns < _TURNS_BEFORE_SKIPPING:
+            self._loop.call_soon(self._consider_skipping, turns + 1)
+        else:
+            self._world.skip_to(due)
+
+
+def _is_slow(attempt: Attempt) -> bool:
+    """It has run for long enough to renew a lease."""
+    return bool(attempt.leased and attempt.began and attempt.leased > attempt.began)

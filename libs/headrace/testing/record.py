@@ -1,0 +1,151 @@
+"""What the projector does for a real domain: an index to look runs up in, and published events."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass, field
+from typing import Generic, Self, TypeVar
+
+from headrace.client.subscriber import Subscriber
+from headrace.describing import Timed, describe_run
+from headrace.engine.outgoing import publications
+from headrace.errors import ErrorInfo, RunNotFoundError
+from headrace.limits import shown
+from headrace.payloads import Payloads
+from headrace.views import HistoryEvent, RunDescription, RunSummary, StatusEvent, StepEvent, instant
+from headrace_schemas.events import RunClosed
+from headrace_schemas.history import Decision, Frame
+from headrace_schemas.outputs import DeadLetter, StatusRecord
+
+E = TypeVar("E")
+
+
+class Feed(Generic[E]):
+    """A topic of events."""
+
+    def __init__(self) -> None:
+        self.events: list[E] = []
+        self.positions: dict[object, int] = {}
+        self.grown = asyncio.Event()
+
+    def append(self, event: E) -> None:
+        self.events.append(event)
+        self.grown.set()
+
+
+class FeedSubscriber(Subscriber[E]):
+    def __init__(self, feed: Feed[E], group: str | None, from_start: bool) -> None:
+        self._feed, self._reader_key = feed, object() if group is None else group
+        feed.positions.setdefault(self._reader_key, 0 if from_start else len(feed.events))
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, kind: object, *_: object) -> None:
+        pass
+
+    async def __anext__(self) -> E:
+        feed = self._feed
+        while (position := feed.positions[self._reader_key]) == len(feed.events):
+            feed.grown.clear()
+            await feed.grown.wait()
+        feed.positions[self._reader_key] += 1
+        return feed.events[position]
+
+    async def close(self) -> None:
+        pass
+
+
+@dataclass
+class _Run:
+    first: StatusRecord
+    latest: StatusRecord
+    events: list[Timed] = field(default_factory=list)
+
+    def summary(self) -> RunSummary:
+        closed = isinstance(self.events[-1][1], RunClosed)
+        return RunSummary(
+            workflow_id=self.first.workflow_id,
+            run_id=self.first.run_id,
+            workflow=self.first.workflow,
+            version=self.first.version,
+            status=self.latest.status,
+            started_at=instant(self.first.at),
+            closed_at=instant(self.latest.at) if closed else None,
+            tags=self.first.tags,
+        )
+
+
+class Record:
+    """The client's `Index`, which here never trails."""
+
+    def __init__(self, payloads: Payloads) -> None:
+        self._payloads = payloads
+        self._runs: dict[str, _Run] = {}
+        self.statuses, self.steps = Feed[StatusEvent](), Feed[StepEvent]()
+
+    def add(self, frame: Frame) -> None:
+        for record in publications(frame):
+            if isinstance(record, StatusRecord):
+                self._runs.setdefault(record.run_id, _Run(record, record)).latest = record
+                self.statuses.append(StatusEvent.from_record(record, self._payloads))
+            else:
+                self.steps.append(StepEvent.from_record(record, self._payloads))
+        for entry in frame.entries:
+            if isinstance(entry, Decision):
+                self._runs[entry.run_id].events += [(entry.at, each) for each in entry.events]
+            elif isinstance(entry, DeadLetter) and entry.run is not None:
+                refusal = RunClosed(entry.run, "rejected", error=entry.error)
+                self._runs[entry.run_id].events.append((entry.at, refusal))
+
+    async def describe(self, workflow_id: str, run_id: str | None = None) -> RunDescription:
+        run = self._find(workflow_id, run_id)
+        ends = run.events[0][1], run.events[-1][1]
+        return describe_run(
+            run.summary(), len(run.events), *ends, lambda: run.events, self._payloads
+        )
+
+    async def history(
+        self, workflow_id: str, run_id: str | None = None
+    ) -> AsyncIterator[HistoryEvent]:
+        run = self._find(workflow_id, run_id)
+        for seq, (at, event) in enumerate(list(run.events), 1):
+            yield HistoryEvent.from_event(
+                workflow_id, run.first.run_id, seq, at, event, self._payloads
+            )
+
+    async def runs(
+        self,
+        *,
+        status: str | None = None,
+        workflow: str | None = None,
+        tag: str | None = None,
+        prefix: str | None = None,
+        limit: int | None = None,
+    ) -> AsyncIterator[RunSummary]:
+        found = [
+            each
+            for each in (run.summary() for run in self._newest_first())
+            if status in (None, each.status)
+            and workflow in (None, each.workflow)
+            and tag in (None, *each.tags)
+            and each.workflow_id.startswith(prefix or "")
+        ]
+        for each in found[:limit]:
+            yield each
+
+    async def close(self) -> None:
+        pass
+
+    def _newest_first(self) -> Iterator[_Run]:
+        return reversed(self._runs.values())
+
+    def _find(self, workflow_id: str, run_id: str | None) -> _Run:
+        found = [
+            run
+            for run in self._newest_first()
+            if run.first.workflow_id == workflow_id and run_id in (None, run.first.run_id)
+        ]
+        if not found:
+            message = f"No run has the workflow id {shown(workflow_id)}."
+            raise RunNotFoundError(ErrorInfo("RunNotFound", message))
+        return min(found, key=lambda run: run.latest.status == "rejected")

@@ -1,0 +1,143 @@
+"""A whole domain in memory: inboxes, cores, history, and the routing between them."""
+
+import asyncio
+import time
+import uuid
+import zlib
+from collections import deque
+from collections.abc import Callable
+
+from headrace.app import App
+from headrace.engine.core import Core
+from headrace.engine.outgoing import Effect, effects
+from headrace.engine.partition import Environment
+from headrace.engine.state import State
+from headrace.engine.store import MemoryStore
+from headrace.payloads import Payloads
+from headrace_schemas import wire
+from headrace_schemas.commands import Relayed, Tick
+from headrace_schemas.history import Frame, Message
+
+_PARTITIONS = 2
+_SLICE = 1000
+
+
+class World:
+    """`on_frame` sees each frame, and `on_effect` each effect that leaves the deciders."""
+
+    def __init__(
+        self,
+        app: App,
+        payloads: Payloads,
+        on_frame: Callable[[Frame], None],
+        on_effect: Callable[[Effect], None],
+        on_quiet: Callable[[], None],
+        *,
+        check_replays: bool,
+        always_replay: bool,
+    ) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._on_frame, self._on_effect, self._on_quiet = on_frame, on_effect, on_quiet
+        self.environment = Environment(
+            app,
+            payloads,
+            uuid.uuid4().hex,
+            self.partition_of,
+            0 if always_replay else Environment.cached_runs,
+            check_replays,
+        )
+        self._clock_offset = time.time() - time.monotonic()
+        self._inbox: deque[tuple[int, int, bytes]] = deque()
+        self._history: list[list[bytes]] = [[] for _ in range(_PARTITIONS)]
+        self._cores: list[Core] = []
+        self._next_turn: asyncio.Handle | None = None
+        self._turn_is_due = self._closed = False
+        self.recover()
+
+    @staticmethod
+    def partition_of(workflow_id: str) -> int:
+        return zlib.crc32(workflow_id.encode()) % _PARTITIONS
+
+    @property
+    def clock(self) -> int:
+        return int((time.monotonic() + self._clock_offset) * 1000)
+
+    @property
+    def is_quiet(self) -> bool:
+        return not self._turn_is_due
+
+    def next_deadline(self) -> int | None:
+        firsts = [core.state.deadlines.first() for core in self._cores]
+        return min((first[0] for first in firsts if first), default=None)
+
+    def append(self, partition: int, record: bytes) -> None:
+        self._inbox.append((partition, self.clock, record))
+        self.wake()
+
+    def skip_to(self, at: int) -> None:
+        self._clock_offset += max(0, at + 0.5 - self.clock) / 1000
+        for core in self._cores:
+            core.state.leases.forgive()  # Workers renew by the real clock.
+        self.wake()
+
+    def recover(self) -> None:
+        """Throw away all that the deciders hold, and rebuild it from history."""
+        for core in self._cores:
+            core.close()
+        self._cores = []
+        for number, frames in enumerate(self._history):
+            state = State(MemoryStore())
+            for data in frames:
+                state.apply_frame(wire.decode(data, Frame))
+            self._cores.append(Core(self.environment, number, state, self.clock))
+        self._resuming = True
+        self.wake()
+
+    def wake(self) -> None:
+        if not self._turn_is_due and not self._closed:
+            self._plan(self._loop.call_soon(self._turn))
+            self._turn_is_due = True
+
+    def close(self) -> None:
+        self._closed, self._turn_is_due = True, False
+        self._plan(None)
+        for core in self._cores:
+            core.close()
+
+    def _plan(self, turn: asyncio.Handle | None) -> None:
+        if self._next_turn is not None:
+            self._next_turn.cancel()
+        self._next_turn = turn
+
+    def _turn(self) -> None:
+        self._turn_is_due = False
+        for number, core in enumerate(self._cores):
+            while self._resuming and core.resume_stalled(self.clock):
+                pass
+            if (due := core.next_deadline()) is not None and due <= self.clock:
+                self._inbox.append((number, self.clock, wire.encode(Tick())))
+        self._resuming = False
+        for _ in range(len(self._inbox)):
+            number, at, record = self._inbox.popleft()
+            core = self._cores[number]
+            while not core.advance(at, self.clock, _SLICE):
+                pass
+            core.handle(core.state.inbox_offset, record)
+        for number, core in enumerate(self._cores):
+            if core.has_news:
+                self._commit(number, core.cut_frame())
+        if not self._turn_is_due:
+            dues = [due for core in self._cores if (due := core.next_deadline()) is not None]
+            if dues:
+                self._plan(self._loop.call_later((min(dues) - self.clock) / 1000, self.wake))
+            self._on_quiet()
+
+    def _commit(self, number: int, frame: Frame) -> None:
+        self._history[number].append(wire.encode(frame))
+        self._on_frame(frame)
+        for effect in effects(frame):
+            if isinstance(effect, Message):
+                relayed = Relayed(str(number), effect.number, effect.command)
+                self.append(effect.partition, wire.encode(relayed))
+            else:
+                self._on_effect(effect)
