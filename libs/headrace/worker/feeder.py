@@ -1,12 +1,13 @@
 """Taking tasks from one queue, and committing each once Kafka has its result or its lease."""
 
+import contextlib
 import logging
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
 
-from confluent_kafka import Message
+from confluent_kafka import KafkaException, Message
 
 from headrace.engine.runs import FRESH_TASK_MS
 from headrace.kafka.domain import Domain
@@ -129,7 +130,9 @@ class Feeder:
                 self._paused |= reading
         while self._paused and not self._is_full():
             number = self._paused.pop()
-            self._subscription.resume_at(number, self._claims[number].next_offset or 0)
+            # The seek only hastens the fetch, and fails if the partition has gone meanwhile.
+            with contextlib.suppress(KafkaException):
+                self._subscription.resume_at(number, self._claims[number].next_offset or 0)
 
     def _assigned(self, partitions: list[int]) -> dict[int, int]:
         self._claims.update((number, _Claim()) for number in partitions)

@@ -16,7 +16,7 @@ from headrace.app import App
 from headrace.definitions import Activity
 from headrace.engine import ids
 from headrace.engine.deadlines import LEASE_MS
-from headrace.errors import Failure, RetryAfter
+from headrace.errors import ErrorInfo, Failure, RetryAfter
 from headrace.options import timeout_ms
 from headrace.payloads import Payloads, describe_exception
 from headrace.worker.executor import Executor
@@ -260,7 +260,15 @@ class Runner:
             return self._failure(attempt, error, retryable and not isinstance(error, Failure))
 
     def _failure(self, attempt: Attempt, error: BaseException, retryable: bool) -> commands.Report:
-        task, info = attempt.task, describe_exception(error)
+        task, info, wait_ms = attempt.task, describe_exception(error), 0
+        # An exception holds whatever its raiser put in it, and the attempt must end all the same.
+        try:
+            encoded = self._payloads.encode_error(info)
+            wait_ms = timeout_ms(error.seconds) if isinstance(error, RetryAfter) else 0
+        except Exception as problem:
+            message = f"The exception has an argument of the wrong type ({problem})."
+            info = ErrorInfo(type(error).__name__, message, traceback=info.traceback)
+            encoded = self._payloads.encode_error(info)
         if not attempt.told_to_stop:
             log.warning(
                 "Attempt %d of %s failed for %r: %r",
@@ -268,9 +276,9 @@ class Runner:
             )
         return commands.TaskFailed(
             *attempt.identity,
-            self._payloads.encode_error(info),
+            encoded,
             retryable,
-            timeout_ms(error.seconds) if isinstance(error, RetryAfter) else 0,
+            wait_ms,
             tuple(kind.__name__ for kind in type(error).__mro__[:-2]),
             attempt.progress,
         )

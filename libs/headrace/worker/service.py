@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import functools
 import logging
-import os
 import threading
 from collections.abc import Callable, Sequence
 
@@ -21,6 +20,7 @@ from headrace.kafka.sender import Abandoned, Delivery, Outgoing
 from headrace.limits import check_queue
 from headrace.process import stop_on_signals, tune_interpreter
 from headrace.settings import Settings
+from headrace.worker.exiting import exit_soon_after
 from headrace.worker.feeder import Feeder, Ticket
 from headrace.worker.runner import DEFAULT_CONCURRENCY, Attempt, Runner, Stage
 from headrace_schemas.commands import Report
@@ -50,15 +50,10 @@ class Worker:
         self._concurrency, self._grace = concurrency, grace
         self._stopping = threading.Event()
         self._failure: BaseException | None = None
-        self._runner: Runner | None = None
 
     def stop(self) -> None:
         """Take no more tasks, and hand back any that outlast the grace period. For any thread."""
         self._stopping.set()
-
-    @property
-    def has_running_threads(self) -> bool:
-        return self._runner is not None and bool(self._runner.attempts)
 
     async def run(self) -> None:
         try:
@@ -88,7 +83,6 @@ class Worker:
             sender = BackgroundSender[Ticket](domain.connection, _mark_safe, self._fail)
             stack.push_async_callback(asyncio.to_thread, sender.close, REQUEST_SECONDS)
             runner = Runner(self._app, domain.payloads, replies.prefix, report, self._concurrency)
-            self._runner = runner
             await stack.enter_async_context(runner.running())
             stack.push_async_callback(self._drain, runner)
             await self._feed(domain, runner)
@@ -154,10 +148,11 @@ def serve(
         )
     except ValueError as error:
         raise ConfigurationError(str(error)) from None
+
+    async def main() -> None:
+        with exit_soon_after():
+            await worker.run()
+
     stop_on_signals(worker.stop)
     tune_interpreter()
-    uvloop.run(worker.run())
-    if worker.has_running_threads:
-        # Python would wait for them, and their tasks are already somebody else's.
-        logging.shutdown()
-        os._exit(0)
+    uvloop.run(main())

@@ -74,6 +74,7 @@ class Epoch:
         self._core: Core | None = None
         self._unconfirmed: deque[tuple[int, Frame]] = deque()
         self._acknowledged = 0
+        self._acknowledged_at: int | None = None
         self._following = False
         self._has_stalled_runs = True
         self._drafted_slices = self._drafted_bytes = 0
@@ -96,7 +97,7 @@ class Epoch:
         elif self.stage is Stage.CLAIMING:
             self._claimed(offset)
         else:
-            self._acknowledged += 1
+            self._acknowledged, self._acknowledged_at = self._acknowledged + 1, offset
             if offset == self._reader.next_offset:
                 self._reader.assemble(offset, key, b"")
             self._confirm()
@@ -193,8 +194,12 @@ class Epoch:
         if self._reader.epoch != self.number:
             self._lose("another decider claimed it")
             return
+        in_doubt, at = self._reader.number < self._acknowledged, self._acknowledged_at
+        if in_doubt and at is not None and at < self._reader.next_offset:
+            self._lose("history lacks a record that Kafka had acknowledged")
+            return
         # Somebody else's records lie between ours, so only the log can say whether ours count.
-        self._follow(self._reader.number < self._acknowledged)
+        self._follow(in_doubt)
         while self._unconfirmed and self._unconfirmed[0][0] <= self._reader.number:
             _, frame = self._unconfirmed.popleft()
             self.confirmed_offset = frame.inbox_offset

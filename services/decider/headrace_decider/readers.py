@@ -1,6 +1,5 @@
 """The decider's two consumers. Each has a thread, and talks to the main thread by callbacks."""
 
-import queue
 import threading
 import time
 from collections import defaultdict
@@ -11,6 +10,7 @@ from confluent_kafka import OFFSET_END, TIMESTAMP_LOG_APPEND_TIME, KafkaExceptio
 from headrace.kafka.domain import Domain
 from headrace.kafka.subscription import Subscription, position_of, read_batch
 from headrace_decider.epoch import Epoch, InboxRecord, ReadRecord, Stage
+from headrace_decider.mailbox import Mailbox
 
 Post = Callable[..., None]
 """Has the main thread call a function with arguments."""
@@ -31,7 +31,7 @@ class InboxReader:
     ) -> None:
         self._domain, self._post = domain, post
         self._on_assign, self._on_revoke = on_assign, on_revoke
-        self._orders: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._orders = Mailbox[Callable[[], None]]()
         self._assigned: set[int] = set()
         self._epochs: dict[int, Epoch] = {}
         self._committed: dict[int, tuple[int, str]] = {}
@@ -79,8 +79,8 @@ class InboxReader:
         try:
             commit_at = 0.0
             while not stopping.is_set():
-                for _ in range(self._orders.qsize()):
-                    self._orders.get()()
+                for order in self._orders.take(0):
+                    order()
                 if self._is_crowded():
                     time.sleep(0.002)
                 elif self._batches_in_hand.acquire(timeout=0.1):
@@ -141,7 +141,7 @@ class HistoryReader:
 
     def __init__(self, domain: Domain, post: Post) -> None:
         self._domain, self._post = domain, post
-        self._orders: queue.SimpleQueue[tuple[Epoch, int | None]] = queue.SimpleQueue()
+        self._orders = Mailbox[tuple[Epoch, int | None]]()
         self._epochs: dict[int, Epoch] = {}
         self._batches_in_hand = threading.Semaphore(2)
 
@@ -166,11 +166,7 @@ class HistoryReader:
             self._consumer.close()
 
     def _obey_orders(self) -> None:
-        while True:
-            try:
-                epoch, offset = self._orders.get(block=not self._epochs, timeout=0.2)
-            except queue.Empty:
-                return
+        for epoch, offset in self._orders.take(0 if self._epochs else 0.2):
             position = TopicPartition(self._domain.topics.history, epoch.partition, offset or 0)
             if self._epochs.pop(epoch.partition, None) is not None:
                 self._consumer.incremental_unassign([position])

@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import os
-import queue
 import socket
 import threading
 import time
@@ -23,10 +22,12 @@ from headrace.kafka.partitioning import partitioner
 from headrace.kafka.sender import Abandoned, Delivery, Outgoing
 from headrace.process import stop_on_signals, tune_interpreter
 from headrace.settings import Settings
+from headrace.worker.exiting import exit_soon_after
 from headrace.worker.runner import Attempt
 from headrace.workflow.watchdog import watchdog
 from headrace_decider.epoch import Epoch, Stage
 from headrace_decider.local import LocalSteps
+from headrace_decider.mailbox import Mailbox
 from headrace_decider.readers import HistoryReader, InboxReader
 from headrace_decider.scratch import ScratchFile
 from headrace_schemas import wire
@@ -45,8 +46,7 @@ class Decider:
 
     def __init__(self, environment: Environment, domain: Domain, data: Path) -> None:
         self._environment, self._topics, self._data = environment, domain.topics, data
-        self._calls: queue.SimpleQueue[tuple[Callable[..., object], tuple[Any, ...]]]
-        self._calls = queue.SimpleQueue()
+        self._calls = Mailbox[tuple[Callable[..., object], tuple[Any, ...]]]()
         self._epochs: dict[int, Epoch] = {}
         self._scratch: dict[Epoch, ScratchFile] = {}
         self._backoff: dict[int, tuple[float, float]] = {}
@@ -123,11 +123,7 @@ class Decider:
 
     def _turn(self, seconds: float) -> bool:
         """Returns whether there is more to do at once."""
-        with contextlib.suppress(queue.Empty):
-            function, args = self._calls.get(timeout=seconds)
-            function(*args)
-        for _ in range(self._calls.qsize()):
-            function, args = self._calls.get()
+        for function, args in self._calls.take(seconds):
             function(*args)
         epochs = list(self._epochs.values())
         busy = any([epoch.work() for epoch in epochs])  # noqa: C419 - each must have its turn.
@@ -196,6 +192,8 @@ class Decider:
 
     def _discard(self, epoch: Epoch) -> None:
         epoch.close()
+        # A claim that has waited out an outage would depose whoever owns the partition by now.
+        self._unsent = [each for each in self._unsent if each[1] is not epoch]
         self._inbox.stop_reading(epoch)
         if (scratch := self._scratch.pop(epoch, None)) is not None:
             scratch.close()
@@ -278,4 +276,5 @@ def serve(app: App, settings: Settings, data: Path) -> None:
         )
         decider = Decider(environment, domain, data)
         tune_interpreter()
-        decider.run(stopping)
+        with exit_soon_after():
+            decider.run(stopping)
