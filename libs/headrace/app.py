@@ -131,6 +131,9 @@ class App:
         """Find the mistakes that cannot be seen until every module is imported."""
         for definition in (*self.activities, *self.workflows):
             _ = definition.signature
+        for activity in self.activities:
+            if activity.process:
+                activity.check_importable()
         for workflow in self.workflows:
             if workflow.mitigation and self.workflows.find(workflow.mitigation) is None:
                 raise ConfigurationError(

@@ -1,13 +1,21 @@
 """Workflows, activities and the ways to talk to a run, as values that carry their types."""
 
 import inspect
+import sys
 from collections.abc import Awaitable, Callable, Sequence
 from functools import cached_property
 from typing import Any, Generic, TypedDict, TypeVar, Unpack
 
 from headrace.errors import ConfigurationError
 from headrace.limits import check_name, check_queue
-from headrace.options import CallOptions, Duration, check_keywords, timeout_ms, wire_options
+from headrace.options import (
+    CallOptions,
+    Duration,
+    check_keywords,
+    is_list_of,
+    timeout_ms,
+    wire_options,
+)
 from headrace.signatures import (
     Signature,
     input_parameter,
@@ -94,6 +102,18 @@ class Activity(ActivityRef[In, Out]):
     def signature(self) -> Signature:
         return signature_of(self.function, skip=0)
 
+    def check_importable(self) -> None:
+        """Another process finds the function by name, and must not find another version."""
+        module, name = self.function.__module__, self.function.__qualname__
+        found: object = sys.modules.get(module)
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        if found is not self and found != self.function:
+            raise ConfigurationError(
+                f"{self.name} has process=True, but {module}.{name} does not lead to it. "
+                "Define it at the top of a module, under a function name of its own."
+            )
+
 
 class WorkflowRef(Named, Generic[In, Out]):
     """A workflow whose code is elsewhere: `WorkflowRef[Order, Receipt]("checkout")`."""
@@ -129,7 +149,9 @@ class Workflow(WorkflowRef[In, Out]):
         self.function = self.__wrapped__ = function
         self.__doc__ = function.__doc__
         self.timeout_ms = timeout_ms(keywords.get("timeout"))
-        self.failures = tuple(keywords.get("failures", ()))
+        if not is_list_of(failures := keywords.get("failures", ()), type):
+            raise TypeError("failures takes a list of exception classes, such as [ValueError].")
+        self.failures = tuple(failures)
         mitigation = keywords.get("mitigation", "")
         self.mitigation = mitigation if isinstance(mitigation, str) else mitigation.name
 

@@ -1,9 +1,10 @@
 """How a step is tried: its retry policy and timeouts."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from types import UnionType
 from typing import TypedDict
 
 from headrace.limits import MAX_DURATION_MS
@@ -18,14 +19,25 @@ _DEFAULTS = ActivityOptions()
 def milliseconds(duration: Duration) -> int:
     """Rounds up, so that nothing happens early, and counts the past as now."""
     seconds = duration.total_seconds() if isinstance(duration, timedelta) else duration
-    if math.isnan(seconds):
-        raise ValueError("A duration cannot be NaN.")
+    try:
+        if math.isnan(seconds):
+            raise ValueError("A duration cannot be NaN.")
+    except TypeError:
+        raise TypeError(f"A duration is a timedelta or seconds, not {duration!r}.") from None
     return math.ceil(round(min(max(seconds * 1000, 0), MAX_DURATION_MS), 3))
 
 
 def timeout_ms(duration: Duration | None) -> int:
     """On the wire, zero means no timeout."""
     return 0 if duration is None else max(1, milliseconds(duration))
+
+
+def is_list_of(given: object, kind: type | UnionType) -> bool:
+    return (
+        isinstance(given, Collection)
+        and not isinstance(given, str)
+        and all(isinstance(each, kind) for each in given)
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +47,7 @@ class Retry:
     The wait starts at `delay` and grows by the factor `backoff` up to `max_delay`. Each wait is
     shortened at random by up to the fraction `jitter`. `max_attempts=None` never gives up, and
     `max_attempts=1` starts the activity at most once. A `Failure` is never retried, nor is an
-    exception of a class in `non_retryable`.
+    error whose class or type name is in `non_retryable`.
     """
 
     max_attempts: int | None = _DEFAULTS.max_attempts
@@ -53,7 +65,7 @@ class Retry:
             raise ValueError("backoff must be at least 1.")
         if not 0 <= self.jitter <= 1:
             raise ValueError("jitter must be between 0 and 1.")
-        if isinstance(self.non_retryable, str | type):
+        if not is_list_of(self.non_retryable, str | type):
             raise TypeError("non_retryable takes a list, such as [ValueError].")
 
 
@@ -80,7 +92,11 @@ def check_keywords(given: object, allowed: type) -> None:
 
 
 def wire_options(options: CallOptions) -> ActivityOptions | None:
-    retry = options.get("retry") or Retry()
+    retry = options.get("retry")
+    if retry is None:
+        retry = Retry()
+    elif not isinstance(retry, Retry):
+        raise TypeError(f"retry takes a Retry, such as Retry(max_attempts=3), not {retry!r}.")
     delay = milliseconds(retry.delay)
     wired = ActivityOptions(
         max_attempts=int(retry.max_attempts or 0),

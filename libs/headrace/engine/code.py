@@ -89,7 +89,7 @@ class Code:
             live.move_to_end(run.run_id)
             execution.deliver(inputs, now)
         fault = execution.fault
-        if fault is None and environment.check_replays and inputs:
+        if fault is None and environment.check_replays and (inputs or run.stall is not None):
             fault = double_check(p.app, run, execution)
         if fault is not None:
             self._stall(run, fault)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import dataclasses
+import time
 from collections.abc import Awaitable, Callable
 from datetime import datetime
 from typing import Any, Self, overload
@@ -14,7 +15,7 @@ from headrace.client.subscriber import Subscriber
 from headrace.definitions import ActivityRef, In, Out
 from headrace.engine.outgoing import LOCAL, Effect
 from headrace.errors import ErrorInfo
-from headrace.options import Duration, milliseconds
+from headrace.options import Duration, milliseconds, timeout_ms
 from headrace.payloads import Payloads
 from headrace.settings import Settings
 from headrace.testing.mocks import Mocks
@@ -22,6 +23,7 @@ from headrace.testing.record import FeedSubscriber, Record
 from headrace.testing.world import World
 from headrace.views import StatusEvent, StepEvent, instant
 from headrace.worker.runner import Attempt, Runner, Stage
+from headrace.workflow.watchdog import LIMIT_SECONDS
 from headrace_schemas import wire
 from headrace_schemas.commands import Addressed, Report, TaskUndeliverable
 from headrace_schemas.outputs import DeadLetter, Reply, Task
@@ -29,6 +31,7 @@ from headrace_schemas.outputs import DeadLetter, Reply, Task
 _WORKER, _CLIENT = "0:worker.", "0:client."
 # A test's own tasks get this many turns of the loop to act before time is skipped.
 _TURNS_BEFORE_SKIPPING = 10
+_SLOW_SECONDS = 0.5
 
 
 class _Channel(Channel):
@@ -69,6 +72,7 @@ class Kit:
     With `skip_time`, the clock jumps to the next deadline whenever the client waits and no activity
     is running. `check_replays` stalls a run that is not deterministic, naming the line.
     `always_replay` keeps no run in memory between its events. `lifespans=False` skips the app's.
+    Workflow code that runs for `block_limit` without waiting stalls its run, as in a decider.
     """
 
     def __init__(
@@ -79,6 +83,7 @@ class Kit:
         check_replays: bool = True,
         always_replay: bool = False,
         lifespans: bool = True,
+        block_limit: Duration = LIMIT_SECONDS,
         payloads: Payloads | None = None,
     ) -> None:
         app.check()
@@ -100,6 +105,7 @@ class Kit:
             self._consider_skipping,
             check_replays=check_replays,
             always_replay=always_replay,
+            block_limit=timeout_ms(block_limit) / 1000,
         )
         self._ready, self._closing = asyncio.Event(), asyncio.Event()
         self._early_attempts: list[Attempt] = []
@@ -198,7 +204,10 @@ class Kit:
                 self._ready.set()
                 self._runner.offer(self._early_attempts)
                 self._world.wake()
-                await self._closing.wait()
+                # A test's loop may end by cancelling this task. Lifespans still end normally.
+                with contextlib.suppress(asyncio.CancelledError):
+                    await self._closing.wait()
+                self.close()
         except Exception as error:
             self._channel.fail_all(error)
             raise
@@ -256,5 +265,6 @@ class Kit:
 
 
 def _is_slow(attempt: Attempt) -> bool:
-    """It has run for long enough to renew a lease."""
-    return bool(attempt.leased and attempt.began and attempt.leased > attempt.began)
+    """It has run for a while, and the decider knows of it."""
+    known = attempt.leased and attempt.began
+    return bool(known) and time.monotonic() - attempt.began > _SLOW_SECONDS

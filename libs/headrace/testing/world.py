@@ -1,6 +1,8 @@
 """A whole domain in memory: inboxes, cores, history, and the routing between them."""
 
 import asyncio
+import contextlib
+import threading
 import time
 import uuid
 import zlib
@@ -14,6 +16,7 @@ from headrace.engine.partition import Environment
 from headrace.engine.state import State
 from headrace.engine.store import MemoryStore
 from headrace.payloads import Payloads
+from headrace.workflow.watchdog import watchdog
 from headrace_schemas import wire
 from headrace_schemas.commands import Relayed, Tick
 from headrace_schemas.history import Frame, Message
@@ -35,7 +38,9 @@ class World:
         *,
         check_replays: bool,
         always_replay: bool,
+        block_limit: float,
     ) -> None:
+        self._block_limit = block_limit
         self._loop = asyncio.get_running_loop()
         self._on_frame, self._on_effect, self._on_quiet = on_frame, on_effect, on_quiet
         self.environment = Environment(
@@ -95,7 +100,7 @@ class World:
 
     def wake(self) -> None:
         if not self._turn_is_due and not self._closed:
-            self._plan(self._loop.call_soon(self._turn))
+            self._plan(self._loop.call_soon(self._watched_turn))
             self._turn_is_due = True
 
     def close(self) -> None:
@@ -108,6 +113,11 @@ class World:
         if self._next_turn is not None:
             self._next_turn.cancel()
         self._next_turn = turn
+
+    def _watched_turn(self) -> None:
+        hears_signals = threading.current_thread() is threading.main_thread()
+        with watchdog(self._block_limit) if hears_signals else contextlib.nullcontext():
+            self._turn()
 
     def _turn(self) -> None:
         self._turn_is_due = False

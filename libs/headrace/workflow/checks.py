@@ -1,5 +1,6 @@
 """Showing on a run's first try what would otherwise break its first replay, weeks later."""
 
+import gc
 import random
 import sys
 from types import FrameType
@@ -11,16 +12,20 @@ from headrace.errors import ErrorInfo
 from headrace.workflow import frames, matching
 from headrace.workflow.execution import Execution
 from headrace.workflow.launch import replay
-from headrace.workflow.loop import running_execution
+from headrace.workflow.loop import Halt, running_execution
 
 _ALWAYS_CHECKED_INPUTS = 30
 _CLOCK, _CHANCE = "use ctx.now()", "use ctx.random or ctx.uuid()"
 _IO = "move it into an activity"
 _FORBIDDEN = {
     **dict.fromkeys(("time.time", "time.time_ns", "time.monotonic", "time.monotonic_ns"), _CLOCK),
+    **dict.fromkeys(("time.perf_counter", "time.perf_counter_ns"), _CLOCK),
     **dict.fromkeys(("datetime.now", "datetime.utcnow", "datetime.today", "date.today"), _CLOCK),
     **dict.fromkeys(("posix.urandom", "Random.random", "Random.getrandbits"), _CHANCE),
     **dict.fromkeys(("io.open", "posix.open", "posix.listdir", "posix.system"), _IO),
+    **dict.fromkeys(("posix.stat", "posix.scandir", "posix.mkdir", "posix.unlink"), _IO),
+    **dict.fromkeys(("posix.remove", "posix.rename", "posix.replace", "socket.sendto"), _IO),
+    **dict.fromkeys(("thread.start_new_thread", "thread.start_joinable_thread"), _IO),
     **dict.fromkeys(("socket.getaddrinfo", "socket.connect", "socket.sendall"), _IO),
     **dict.fromkeys(("posixsubprocess.fork_exec", "sqlite3.connect"), _IO),
     "time.sleep": "use await ctx.sleep(...)",
@@ -28,7 +33,8 @@ _FORBIDDEN = {
 # What these do on a workflow's behalf does not reach its decisions.
 _HARMLESS_PACKAGES = frozenset(
     {"logging", "structlog", "loguru", "opentelemetry", "warnings", "traceback", "linecache"}
-    | {"importlib", "_frozen_importlib", "zoneinfo", "pdb", "bdb"}
+    | {"importlib", "_frozen_importlib", "zoneinfo"}
+    | frames.DEBUGGERS
 )
 _HARMLESS_MODULES = frozenset({"headrace.values", "headrace.payloads", "headrace.signatures"})
 _ADVICE = (
@@ -44,12 +50,15 @@ def double_check(app: App, run: Run, execution: Execution) -> ErrorInfo | None:
     execution.next_check = run.inputs * 2 if run.inputs > _ALWAYS_CHECKED_INPUTS else 0
     shadow = Execution(run, execution.payloads)
     shadow.is_shadow, shadow.mismatch_advice = True, _ADVICE
-    profiler = sys.getprofile()
+    profiler, collecting = sys.getprofile(), gc.isenabled()
+    gc.disable()  # What a stranger's finalizer does must not be blamed on the run.
     sys.setprofile(_tripwire)
     try:
         replay(app, run, shadow, 0, [event for event, _ in execution.intents])
     finally:
         sys.setprofile(profiler if callable(profiler) else None)
+        if collecting:
+            gc.enable()
     if problem := _surplus(app, execution, shadow):
         shadow.stall(ErrorInfo("ReplayMismatch", f"{problem}{shadow.whereabouts()}. {_ADVICE}"))
     shadow.abandon()
@@ -83,6 +92,7 @@ def _tripwire(frame: FrameType, event: str, function: Any) -> None:
     if not any(map(_is_harmless, stack)) and (line := frames.user_line(iter(stack))):
         message = f"The code at {line} leads to {name}(), which a replay cannot repeat: {advice}."
         execution.stall(ErrorInfo("NotDeterministic", message))
+        raise Halt  # The live code has made the call once already.
 
 
 def _is_harmless(frame: FrameType) -> bool:

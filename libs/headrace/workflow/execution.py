@@ -6,7 +6,7 @@ import hashlib
 import sys
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from headrace.engine.runs import Run
 from headrace.errors import ErrorInfo, Failure, ReportedError
@@ -25,9 +25,11 @@ T = TypeVar("T")
 Intent = tuple[Event, Addressed | None]
 OnEnd = Callable[[Any], None]
 _DELIBERATE = (Failure, ReportedError, TimeoutError)
+_MOST_INTENTS = 2 * MAX_OPEN_STEPS
 CHANGED_CODE = (
-    "Either the workflow changed after the run began, or it is not deterministic. Redeploy the "
-    "earlier code, and make the change in a new version= or behind ctx.patched(...)."
+    "If the workflow changed after the run began, redeploy the earlier code, and make the change "
+    "in a new version= or behind ctx.patched(...). If not, it is not deterministic: look for a "
+    "clock, a random value, I/O or a loop over a set."
 )
 
 
@@ -55,7 +57,7 @@ class Execution:
         self.waiting: dict[int, OnEnd] = {}
         """The open steps."""
         self.conditions: dict[asyncio.Future[None], Callable[[], object]] = {}
-        self.replaying = self.read_only = self.abandoned = self.is_shadow = False
+        self.read_only = self.abandoned = self.is_shadow = False
         self.progress = 0
         """Grows for as long as the code is getting anywhere."""
         self.next_check = 0
@@ -63,9 +65,15 @@ class Execution:
         self.failures: tuple[type[Exception], ...] = ()
         self._step = self._reads = 0
         self._cancelled_steps: set[int] = set()
-        self._cancel_requested = False
+        self.cancel_requested = self._input_was_seen = False
         self._recorded: Iterator[Event] = iter(())
         self._expected: Event | None = None
+        self._moves: matching.Moves | None = None
+
+    @property
+    def replaying(self) -> bool:
+        """Whether the run has been at this point of its code before."""
+        return self._input_was_seen or self._expected is not None
 
     @functools.cached_property
     def handlers(self) -> Handlers:
@@ -86,6 +94,8 @@ class Execution:
     ) -> None:
         """Run the code from its start. What it asks for beyond `recorded` is new."""
         self._recorded, self._expected = recorded, next(recorded, None)
+        if self._expected is not None:
+            self._moves = matching.Moves(self.payloads)
         at, started = next(inputs)
         assert isinstance(started, events.RunStarted)
         early: list[Event] = []
@@ -96,17 +106,15 @@ class Execution:
                     break
                 early.append(event)
         self.started_at = self.now = at
-        self.replaying = already_seen > 0
+        self._input_was_seen = already_seen > 0
         self.main = self.supervise(main, started.input)
         for event in early:
             self._accept(event)
         self._activate(None)
         for number, (self.now, event) in enumerate(inputs, 2):
-            if self.fault is not None or self.ending is not None:
-                break
-            self.replaying = number <= already_seen
-            self._activate(event)
-        self.replaying = False
+            self._input_was_seen = number <= already_seen
+            self._offer(event)
+        self._input_was_seen = False
         if self._expected is not None:
             wanted = matching.describe(self._expected)
             self._mismatch(f"its history has {wanted}, which the code no longer asks for")
@@ -114,8 +122,7 @@ class Execution:
     def deliver(self, inputs: Iterable[Event], now: int) -> None:
         self.now = self.decision_time = now
         for event in inputs:
-            if self.fault is None and self.ending is None:
-                self._activate(event)
+            self._offer(event)
 
     def take_intents(self) -> list[Intent]:
         intents, self.intents = self.intents, []
@@ -183,16 +190,25 @@ class Execution:
         if self.ending is not None and type(event) is not events.UpdateFinished:
             return
         self.progress += 1
-        if self._expected is None:
+        expected = self._expected
+        if expected is None:
             self.intents.append((event, command))
-        elif problem := matching.difference(self._expected, event, self.payloads, input_type):
+            if len(self.intents) > _MOST_INTENTS:
+                self._halt(f"The code recorded over {_MOST_INTENTS:,} events without waiting")
+        elif problem := matching.difference(expected, event, self.payloads, input_type):
             self._mismatch(problem)
         else:
             self._expected = next(self._recorded, None)
+        if (
+            self._moves is not None
+            and type(event) is events.ActivityScheduled
+            and (problem := self._moves.difference(expected, event))
+        ):
+            self._mismatch(problem)
 
     def ask_if_new(self, marker: events.PatchMarked) -> bool:
         """Record the marker, unless history went past this point without it."""
-        if self._expected is not None and self._expected != marker:
+        if self.replaying and self._expected != marker:
             return False
         self.ask(marker)
         return True
@@ -265,7 +281,7 @@ class Execution:
         except BaseException as error:
             if self.ending is not None or self.abandoned:
                 return
-            if isinstance(error, asyncio.CancelledError) and self._cancel_requested:
+            if isinstance(error, asyncio.CancelledError) and self.cancel_requested:
                 self.end(Ending("cancelled"))
             elif self.is_deliberate(error):
                 self.end(Ending("failed", error=self.encode_failure(error)))
@@ -275,9 +291,20 @@ class Execution:
     def _open(self, step: int, on_end: OnEnd) -> None:
         self.waiting[step] = on_end
         if len(self.waiting) > MAX_OPEN_STEPS:
-            message = f"Over {MAX_OPEN_STEPS:,} steps are open at once. Use ctx.map, or children."
-            self.stall(ErrorInfo("TooManySteps", message))
-            raise Halt
+            self._halt(f"Over {MAX_OPEN_STEPS:,} steps are open at once")
+
+    def _halt(self, excess: str) -> NoReturn:
+        message = f"{excess}{self.whereabouts()}. Use ctx.map, or children."
+        self.stall(ErrorInfo("TooManySteps", message))
+        raise Halt
+
+    def _offer(self, event: Event) -> None:
+        if self.ending is None:
+            if self.fault is None:
+                self._activate(event)
+        elif type(event) is events.SignalReceived:
+            # It came during a stall, and the next run of a chain must still get it.
+            self.handlers.accept_signal(event)
 
     def _activate(self, event: Event | None) -> None:
         self.progress += 1
@@ -308,7 +335,7 @@ class Execution:
         elif kind is events.UpdateAccepted:
             self.handlers.accept_update(event)
         elif kind is events.CancelRequested:
-            self._cancel_requested = True
+            self.cancel_requested = True
             assert self.main is not None
             self.main.cancel()
         elif event.step > self._step:

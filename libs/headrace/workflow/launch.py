@@ -18,7 +18,8 @@ def replayed(app: App, payloads: Payloads, run: Run, now: int, new_inputs: int) 
     """`new_inputs` counts those at the end of the run's journal that its code has never seen."""
     execution = Execution(run, payloads)
     execution.decision_time = now
-    replay(app, run, execution, new_inputs)
+    # How far a stalled run got shows only in what it asked for.
+    replay(app, run, execution, new_inputs if run.stall is None else run.inputs)
     return execution
 
 

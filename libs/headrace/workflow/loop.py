@@ -1,7 +1,6 @@
 """An asyncio loop on which the same inputs always give the same order of events."""
 
 import asyncio
-import contextlib
 import functools
 import logging
 import sys
@@ -128,7 +127,7 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
         tasks, self._tasks = self._tasks, []
         unfinished = [task for task in tasks if not task.done()]
         while unfinished:
-            self.enter(functools.partial(_throw_until_done, unfinished.pop()))
+            Context().run(self.enter, functools.partial(_throw_until_done, unfinished.pop()))
             unfinished += self._tasks
             self._tasks = []
         self.ready.clear()
@@ -179,11 +178,12 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
         return False
 
     def call_exception_handler(self, context: dict[str, Any]) -> None:
-        error = context.get("exception")
-        if isinstance(error, Exception) and not self.execution.is_shadow:
+        error, execution = context.get("exception"), self.execution
+        evicted = execution.abandoned and execution.ending is None
+        if isinstance(error, Exception) and not (execution.is_shadow or evicted):
             log.warning(
                 "A task of run %s raised %s, and nothing awaited it.",
-                self.execution.run_id,
+                execution.run_id,
                 type(error).__name__,
             )
 
@@ -206,9 +206,15 @@ class WorkflowLoop(asyncio.AbstractEventLoop):
 
 def _throw_until_done(task: asyncio.Task[Any]) -> None:
     coro: Any = task.get_coro()
-    with contextlib.suppress(BaseException):
+    try:
         for _ in range(_MOST_THROWS):
             coro.throw(Halt())
+    except BaseException:
+        return
+    # It swallows everything. Make the task let go of it, so that it is finalized on its own loop,
+    # and not later, when `asyncio.sleep` would start a timer in whichever run is executing.
+    asyncio.Task.__init__(task, spent := asyncio.sleep(0), loop=task.get_loop())
+    spent.close()
 
 
 def running_execution() -> "Execution | None":
@@ -229,3 +235,23 @@ def _ordered_as_completed(fs: Iterable[Any], **keywords: Any) -> Any:
 
 
 asyncio.as_completed = asyncio.tasks.as_completed = _ordered_as_completed
+
+_exit_group = asyncio.TaskGroup.__aexit__
+
+
+async def _exit_group_keeping_cancel(group: asyncio.TaskGroup, *raised: Any) -> None:
+    """Before Python 3.13, a group that is already failing swallows a cancel from outside."""
+    execution = running_execution()
+    if execution is None or execution.cancel_requested:
+        return await _exit_group(group, *raised)
+    try:
+        return await _exit_group(group, *raised)
+    except BaseExceptionGroup:
+        if execution.cancel_requested and (task := asyncio.current_task()) and task.cancelling():
+            task.uncancel()
+            task.cancel()
+        raise
+
+
+if sys.version_info < (3, 13):
+    asyncio.TaskGroup.__aexit__ = _exit_group_keeping_cancel  # type: ignore[assignment,method-assign]

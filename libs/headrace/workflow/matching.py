@@ -1,5 +1,7 @@
 """Whether what the code asks for on a replay is what its history holds."""
 
+import hashlib
+
 from headrace.payloads import Payloads
 from headrace.values import ValueType
 from headrace_schemas import events
@@ -24,6 +26,30 @@ def difference(
     if input_type.extends(payloads.open(before), payloads.open(now)):
         return None
     return f"the code gave {describe(asked)} another input than the one in its history"
+
+
+class Moves:
+    """Tells a step that a deploy moved to another queue from steps that have changed places.
+
+    Calls that differ only in their queue, made in the order of a set, would swap their results.
+    """
+
+    def __init__(self, payloads: Payloads) -> None:
+        self._payloads = payloads
+        self._left: set[tuple[str, str, bytes]] = set()
+
+    def difference(self, recorded: Event | None, asked: events.ActivityScheduled) -> str | None:
+        if type(recorded) is events.ActivityScheduled and recorded.queue != asked.queue:
+            self._left.add(self._place(asked, recorded.queue))
+        if self._left and self._place(asked, asked.queue) in self._left:
+            return (
+                f"the code asked for {describe(asked)} on the queue {asked.queue!r}, "
+                "which its history has at an earlier step"
+            )
+        return None
+
+    def _place(self, call: events.ActivityScheduled, queue: str) -> tuple[str, str, bytes]:
+        return call.activity, queue, hashlib.sha256(self._payloads.open(call.input)).digest()
 
 
 def describe(event: Event) -> str:

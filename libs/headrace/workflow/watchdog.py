@@ -2,9 +2,12 @@
 
 import contextlib
 import signal
+import time
 from collections.abc import Iterator
+from types import FrameType
 
 from headrace.errors import ErrorInfo
+from headrace.workflow import frames
 from headrace.workflow.loop import Halt, running_execution
 
 LIMIT_SECONDS = 5.0
@@ -13,15 +16,17 @@ _LOOKS = 10
 
 @contextlib.contextmanager
 def watchdog(limit_seconds: float = LIMIT_SECONDS) -> Iterator[None]:
-    """Owns SIGALRM while it is entered. For the main thread only."""
+    """Borrows SIGALRM and its timer while it is entered. For the main thread only."""
     last_seen, stuck_looks = None, 0
 
     # Looks are counted, not seconds, so that a process that was frozen stalls nobody.
-    def look(*_: object) -> None:
+    def look(_: int, frame: FrameType | None) -> None:
         nonlocal last_seen, stuck_looks
         execution = running_execution()
         seen = execution and (id(execution), execution.run_id, execution.progress)
         last_seen, stuck_looks = seen, stuck_looks + 1 if seen == last_seen else 0
+        if not frames.DEBUGGERS.isdisjoint(map(frames.package_of, frames.workflow_stack(frame))):
+            stuck_looks = 0  # Somebody is at a breakpoint.
         if execution is not None and stuck_looks >= _LOOKS:
             message = (
                 f"The code ran for {limit_seconds:g} s without waiting for anything, and was "
@@ -30,10 +35,15 @@ def watchdog(limit_seconds: float = LIMIT_SECONDS) -> Iterator[None]:
             execution.stall(ErrorInfo("WorkflowBlocked", message))
             raise Halt
 
+    period, entered = limit_seconds / _LOOKS, time.monotonic()
+    left, interval = signal.setitimer(signal.ITIMER_REAL, 0)
     before = signal.signal(signal.SIGALRM, look)
-    signal.setitimer(signal.ITIMER_REAL, limit_seconds / _LOOKS, limit_seconds / _LOOKS)
+    signal.setitimer(signal.ITIMER_REAL, period, period)
     try:
         yield
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, before)
+        if left:
+            left = max(left - (time.monotonic() - entered), 0.001)
+            signal.setitimer(signal.ITIMER_REAL, left, interval)

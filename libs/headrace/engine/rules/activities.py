@@ -40,7 +40,8 @@ def report(p: Partition, report: commands.Report) -> None:
     elif isinstance(report, commands.TaskReturned):
         _returned(p, run, step, report)
     elif isinstance(report, commands.TaskUndeliverable):
-        _give_up(p, run, step, p.payloads.error("QueueUnavailable", report.reason))
+        if step.phase is Phase.DISPATCHED:  # Otherwise an earlier copy did arrive.
+            _give_up(p, run, step, p.payloads.error("QueueUnavailable", report.reason))
     elif step.cancelled_at:
         _give_up(p, run, step, _cancelled(p))
     elif step.phase is Phase.LEASED and step.token_hash:
@@ -160,7 +161,11 @@ def _lease(p: Partition, run: Run, step: ActivityStep, lease: commands.TaskLease
         p.record(run, events.AttemptLeased(lease.step, step.attempt, lease.holder, began))
         if lease.token_hash:
             p.record(run, events.TokenIssued(lease.step, lease.token_hash[:32]))
-    p.state.leases.renew((run.run_id, lease.step))
+    if step.call.queue == LOCAL:
+        # It lasts as long as the epoch. Inbox time would outrun it whenever the decider catches up.
+        p.state.leases.end((run.run_id, lease.step))
+    else:
+        p.state.leases.renew((run.run_id, lease.step))
     _progress(p, run, step, lease.progress)
     if step.cancelled_at:
         p.reply(lease.holder, run.run_id, "cancelled")
@@ -189,7 +194,7 @@ def _failed(p: Partition, run: Run, step: ActivityStep, failure: commands.TaskFa
     error = failure.error
     if len(error.details.data) > MAX_NOTE_BYTES or not is_name(error.type):
         error = p.payloads.error("InvalidError", "The worker's error was too large or had no type.")
-    if failure.retryable and {error.type, *failure.kinds}.isdisjoint(step.options.non_retryable):
+    if failure.retryable and set(failure.kinds).isdisjoint(step.options.non_retryable):
         _retry(p, run, step, error, min(failure.retry_after_ms, MAX_DURATION_MS))
     else:
         _give_up(p, run, step, error)
@@ -198,11 +203,14 @@ def _failed(p: Partition, run: Run, step: ActivityStep, failure: commands.TaskFa
 def _returned(p: Partition, run: Run, step: ActivityStep, report: commands.TaskReturned) -> None:
     if step.phase is Phase.DEFERRED:
         return
+    at_most_once = step.options.max_attempts == 1
+    if at_most_once and step.phase is Phase.LEASED and not report.begun:
+        return  # This may be a second copy of the task, while the lease's holder runs the first.
     _progress(p, run, step, report.progress)
     error, call = p.payloads.error("HandedBack", report.reason), step.call
     if step.cancelled_at:
         _give_up(p, run, step, _cancelled(p))
-    elif report.begun and step.options.max_attempts == 1:
+    elif report.begun and at_most_once:
         _give_up(p, run, step, error)
     else:
         delay = min(_FIRST_HAND_BACK_MS << min(step.handed_back, 16), _LAST_HAND_BACK_MS)
@@ -219,7 +227,8 @@ def _lose(p: Partition, run: Run, step: ActivityStep, error: Error) -> None:
 
 def _retry(p: Partition, run: Run, step: ActivityStep, error: Error, delay_ms: int = 0) -> None:
     call, options = step.call, step.options
-    if step.cancelled_at or 0 < options.max_attempts <= step.attempt:
+    used_up = 0 < options.max_attempts <= step.attempt
+    if step.cancelled_at or used_up or error.type in options.non_retryable:
         _give_up(p, run, step, error)
         return
     if delay_ms <= 0:
