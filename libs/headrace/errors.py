@@ -20,6 +20,14 @@ class ErrorInfo:
 class HeadraceError(Exception):
     """The base of them all."""
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # By default, unpickling calls `__init__` with `args`, which few of these would accept.
+        return _bare, (type(self), self.args), self.__dict__
+
+
+def _bare(kind: type[HeadraceError], args: tuple[Any, ...]) -> HeadraceError:
+    return kind.__new__(kind, *args)
+
 
 class ConfigurationError(HeadraceError):
     """A setting, a definition or a topic is not as it must be."""

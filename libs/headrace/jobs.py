@@ -2,6 +2,7 @@
 
 import abc
 import inspect
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar, get_type_hints, overload
 
@@ -10,7 +11,7 @@ from pydantic_core import from_json
 
 from headrace.app import App
 from headrace.definitions import In, Out, Workflow, WorkflowKeywords, WorkflowRef
-from headrace.errors import ConfigurationError
+from headrace.errors import ChildError, ConfigurationError, ErrorInfo
 from headrace.options import CallOptions, check_keywords
 from headrace.values import value_type
 from headrace.workflow.calls import ChildCall
@@ -21,6 +22,8 @@ from headrace_schemas.events import ChildClosed, MemoRecorded
 
 Memo = TypeVar("Memo")
 T = TypeVar("T")
+# Thousands of failures must fit in the one payload that `finalize` is given.
+_MAX_MESSAGE_LENGTH = 300
 
 
 class JobKeywords(WorkflowKeywords, total=False):
@@ -28,6 +31,20 @@ class JobKeywords(WorkflowKeywords, total=False):
     """The queue, retry policy and timeouts of `execute` and `finalize`."""
     concurrency: int
     """The most children that are open at a time."""
+    tolerate: int
+    """How many children may fail before the job does. 0 by default."""
+
+
+@dataclass(frozen=True)
+class FailedChild:
+    """`error` has the type and the start of the message. The child's history has the rest."""
+
+    position: int
+    """Among the calls of `spawn`, from 0."""
+    workflow_id: str
+    run_id: str
+    status: str
+    error: ErrorInfo
 
 
 @dataclass(frozen=True)
@@ -41,6 +58,8 @@ class _Spawn:
 class Job(abc.ABC, Generic[In, Memo, Out]):
     """Both phases are activities. Each attempt gets a new instance, perhaps on another host."""
 
+    failed_children: Sequence[FailedChild] = ()
+    """For `finalize`: the tolerated failures, in the order of spawning."""
     _spawned: list[_Spawn] | None = None
 
     @abc.abstractmethod
@@ -49,7 +68,7 @@ class Job(abc.ABC, Generic[In, Memo, Out]):
 
     @abc.abstractmethod
     async def finalize(self, input: In, memo: Memo, /) -> Out:
-        """Runs once every child has completed. If one fails, the job fails instead."""
+        """Runs once every child has closed, unless more have failed than the job tolerates."""
 
     @overload
     def spawn(
@@ -82,6 +101,7 @@ class _Executed(BaseModel, Generic[Memo]):
 class _Finalizing(BaseModel, Generic[In, Memo]):
     input: In
     memo: Memo
+    failed_children: list[FailedChild]
 
 
 class _SpawnedCall:
@@ -108,6 +128,9 @@ def define_job(app: App, job: type[Job[In, Any, Out]], keywords: JobKeywords) ->
     check_keywords(keywords, JobKeywords)
     rest: dict[str, Any] = {"name": job.__name__, **keywords}
     phases, concurrency = rest.pop("phases", {}), rest.pop("concurrency", DEFAULT_CONCURRENCY)
+    tolerate = rest.pop("tolerate", 0)
+    if concurrency < 1 or tolerate < 0:
+        raise ConfigurationError("concurrency must be at least 1, and tolerate at least 0.")
     input_hint, memo_hint, output_hint = _hints(job)
     executed_type: Any = _Executed[memo_hint]  # type: ignore[valid-type]
     finalizing_type: Any = _Finalizing[input_hint, memo_hint]  # type: ignore[valid-type]
@@ -120,19 +143,23 @@ def define_job(app: App, job: type[Job[In, Any, Out]], keywords: JobKeywords) ->
         return executed_type.model_construct(memo=memo, children=instance._spawned)
 
     async def finalize(input: Any) -> Any:
-        return await job().finalize(input.input, input.memo)
+        instance = job()
+        instance.failed_children = input.failed_children
+        return await instance.finalize(input.input, input.memo)
 
     async def run(ctx: Context, input: Any) -> Any:
         execution, executed = ctx._execution, await ctx.call(first, input)
         if executed.memo is not None:
             execution.ask(MemoRecorded(execution.payloads.encode(executed.memo, memo_type)))
-        async for _ in FanOut[Any](
-            execution, _SpawnedCall(execution), executed.children, concurrency, 0
-        ):
-            pass
-        return await ctx.call(
-            second, finalizing_type.model_construct(input=input, memo=executed.memo)
+        children = FanOut[Any](
+            execution, _SpawnedCall(execution), executed.children, concurrency, tolerate
         )
+        failed = [_failed(at, end) async for at, end in children if isinstance(end, ChildError)]
+        failed.sort(key=lambda child: child.position)
+        finalizing = finalizing_type.model_construct(
+            input=input, memo=executed.memo, failed_children=failed
+        )
+        return await ctx.call(second, finalizing)
 
     execute.__annotations__ = {"input": input_hint, "return": executed_type}
     finalize.__annotations__ = {"input": finalizing_type, "return": output_hint}
@@ -142,6 +169,11 @@ def define_job(app: App, job: type[Job[In, Any, Out]], keywords: JobKeywords) ->
     second = app.activity(name=f"{rest['name']}.finalize", **phases)(finalize)
     workflow: Workflow[In, Out] = app.workflow(**rest)(run)
     return workflow
+
+
+def _failed(position: int, child: ChildError) -> FailedChild:
+    error = ErrorInfo(child.error.type, child.error.message[:_MAX_MESSAGE_LENGTH])
+    return FailedChild(position, child.workflow_id, child.run_id, child.status, error)
 
 
 def _hints(job: type[Job[Any, Any, Any]]) -> tuple[Any, Any, Any]:

@@ -1,13 +1,16 @@
 """The client for scripts and Django: the async one, run on a thread of its own."""
 
 import asyncio
+import concurrent.futures
 import contextlib
 import os
 import threading
-from collections.abc import AsyncIterable, Coroutine, Iterator, Mapping
+import weakref
+from collections.abc import AsyncIterable, Callable, Coroutine, Iterator, Mapping
 from typing import Any, Generic, Self, TypeVar, Unpack, overload
 
 from headrace.app import App
+from headrace.client.channel import ClientClosedError
 from headrace.client.client import BatchOptions, Client, StartOptions
 from headrace.client.handle import RunHandle
 from headrace.client.subscriber import Subscriber
@@ -23,15 +26,22 @@ class _Background:
     """An async client and its event loop, in one process."""
 
     def __init__(self, client: Client) -> None:
-        self.client, self.pid = client, os.getpid()
+        self.client = client
+        self._submitting, self._closed = threading.Lock(), False
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="headrace", daemon=True)
         self._thread.start()
 
     def wait(self, call: Coroutine[Any, Any, R], timeout: float | None = None) -> R:
-        future = asyncio.run_coroutine_threadsafe(call, self._loop)
+        with self._submitting:
+            if self._closed:
+                call.close()
+                raise ClientClosedError
+            future = asyncio.run_coroutine_threadsafe(call, self._loop)
         try:
             return future.result(timeout)
+        except concurrent.futures.CancelledError:
+            raise ClientClosedError from None
         finally:
             future.cancel()
 
@@ -46,22 +56,40 @@ class _Background:
                 yield self.wait(take())
 
     def close(self) -> None:
-        self.wait(self.client.close())
-        self._loop.call_soon_threadsafe(self._loop.stop)
-        self._thread.join()
-        self._loop.close()
+        with self._submitting:
+            self._closed = True
+        try:
+            asyncio.run_coroutine_threadsafe(self._end_calls(), self._loop).result()
+        finally:
+            self._loop.call_soon_threadsafe(self._loop.stop)
+            self._thread.join()
+            self._loop.close()
+
+    def disown(self) -> None:
+        """In the child of a fork, which has none of the threads that serve this."""
+        self._submitting, self._closed = threading.Lock(), True
+        # Freeing its Kafka clients would wait for those threads.
+        _INHERITED.append(self)
+
+    async def _end_calls(self) -> None:
+        """No thread may be left waiting on a loop that has stopped."""
+        calls = asyncio.all_tasks() - {asyncio.current_task()}
+        for call in calls:
+            call.cancel()
+        await asyncio.gather(*calls, return_exceptions=True)
+        await self.client.close()
 
 
 class BlockingHandle(Generic[Out]):
     """`RunHandle`, without `await`."""
 
-    def __init__(self, background: _Background, handle: RunHandle[Out]) -> None:
-        self._background, self._wait, self._handle = background, background.wait, handle
+    def __init__(self, client: "BlockingClient", handle: RunHandle[Out]) -> None:
+        self._client, self._handle = client, handle
         self.workflow_id, self.run_id = handle.workflow_id, handle.run_id
 
     def result(self, *, timeout: float | None = None, wait_out_stalls: bool = False) -> Out:
         """After `timeout` seconds this raises `TimeoutError`, and the run goes on."""
-        return self._wait(self._handle.result(wait_out_stalls=wait_out_stalls), timeout)
+        return self._wait(lambda run: run.result(wait_out_stalls=wait_out_stalls), timeout)
 
     @overload
     def signal(self, signal: Signal[None], /, *, request_id: str | None = None) -> None: ...
@@ -74,7 +102,7 @@ class BlockingHandle(Generic[Out]):
         self, signal: str, value: object = None, /, *, request_id: str | None = None
     ) -> None: ...
     def signal(self, *args: Any, **options: Any) -> None:
-        self._wait(self._handle.signal(*args, **options))
+        self._wait(lambda run: run.signal(*args, **options))
 
     @overload
     def query(self, query: Query[None, R], /) -> R: ...
@@ -83,7 +111,7 @@ class BlockingHandle(Generic[Out]):
     @overload
     def query(self, query: str, value: object = None, /) -> Any: ...
     def query(self, *args: Any) -> Any:
-        return self._wait(self._handle.query(*args))
+        return self._wait(lambda run: run.query(*args))
 
     @overload
     def update(self, update: Update[None, R], /, *, request_id: str | None = None) -> R: ...
@@ -96,19 +124,27 @@ class BlockingHandle(Generic[Out]):
         self, update: str, value: object = None, /, *, request_id: str | None = None
     ) -> Any: ...
     def update(self, *args: Any, **options: Any) -> Any:
-        return self._wait(self._handle.update(*args, **options))
+        return self._wait(lambda run: run.update(*args, **options))
 
     def cancel(self, reason: str = "", *, request_id: str | None = None) -> None:
-        self._wait(self._handle.cancel(reason, request_id=request_id))
+        self._wait(lambda run: run.cancel(reason, request_id=request_id))
 
     def terminate(self, reason: str = "", *, request_id: str | None = None) -> None:
-        self._wait(self._handle.terminate(reason, request_id=request_id))
+        self._wait(lambda run: run.terminate(reason, request_id=request_id))
 
     def describe(self) -> RunDescription:
-        return self._wait(self._handle.describe())
+        return self._wait(lambda run: run.describe())
 
     def history(self) -> Iterator[HistoryEvent]:
-        return self._background.iterate(self._handle.history())
+        background = self._client._background
+        return background.iterate(self._handle.through(background.client).history())
+
+    def _wait(
+        self, call: Callable[[RunHandle[Out]], Coroutine[Any, Any, R]], timeout: float | None = None
+    ) -> R:
+        # Looked up each time, because a handle may outlive a fork or a `close`.
+        background = self._client._background
+        return background.wait(call(self._handle.through(background.client)), timeout)
 
 
 class BlockingClient:
@@ -118,6 +154,7 @@ class BlockingClient:
         self.settings = Client(app, settings=settings).settings
         self._current: _Background | None = None
         self._starting = threading.Lock()
+        _CLIENTS.add(self)
 
     def __enter__(self) -> Self:
         try:
@@ -131,8 +168,9 @@ class BlockingClient:
         self.close()
 
     def close(self) -> None:
-        background, self._current = self._current, None
-        if background is not None and background.pid == os.getpid():
+        with self._starting:
+            background, self._current = self._current, None
+        if background is not None:
             background.close()
 
     @overload
@@ -148,7 +186,7 @@ class BlockingClient:
         self, workflow: str, input: object = None, /, **options: Unpack[StartOptions]
     ) -> BlockingHandle[Any]: ...
     def start(self, *args: Any, **options: Any) -> BlockingHandle[Any]:
-        return BlockingHandle(self._background, self._call("start", args, options))
+        return BlockingHandle(self, self._call("start", args, options))
 
     @overload
     def execute(
@@ -186,7 +224,7 @@ class BlockingClient:
         **options: Unpack[StartOptions],
     ) -> BlockingHandle[Any]: ...
     def signal_with_start(self, *args: Any, **options: Any) -> BlockingHandle[Any]:
-        return BlockingHandle(self._background, self._call("signal_with_start", args, options))
+        return BlockingHandle(self, self._call("signal_with_start", args, options))
 
     @overload
     def start_many(
@@ -202,7 +240,7 @@ class BlockingClient:
     ) -> list[BlockingHandle[Any] | RejectedError]: ...
     def start_many(self, *args: Any, **options: Any) -> list[BlockingHandle[Any] | RejectedError]:
         return [
-            each if isinstance(each, RejectedError) else BlockingHandle(self._background, each)
+            each if isinstance(each, RejectedError) else BlockingHandle(self, each)
             for each in self._call("start_many", args, options)
         ]
 
@@ -213,8 +251,7 @@ class BlockingClient:
         self, workflow_id: str, run_id: str | None = None, *, workflow: WorkflowRef[Any, Out]
     ) -> BlockingHandle[Out]: ...
     def get_handle(self, *args: Any, **options: Any) -> BlockingHandle[Any]:
-        background = self._background
-        return BlockingHandle(background, background.client.get_handle(*args, **options))
+        return BlockingHandle(self, self._background.client.get_handle(*args, **options))
 
     def complete_task(
         self, token: str, result: object = None, *, request_id: str | None = None
@@ -243,9 +280,6 @@ class BlockingClient:
     @property
     def _background(self) -> _Background:
         with self._starting:
-            if self._current is not None and self._current.pid != os.getpid():
-                _INHERITED.append(self._current)
-                self._current = None
             self._current = self._current or _Background(Client(settings=self.settings))
             return self._current
 
@@ -261,8 +295,20 @@ class BlockingClient:
             yield background.iterate(subscriber)
             background.wait(subscriber.__aexit__(None))
         finally:
-            background.wait(subscriber.close())
+            with contextlib.suppress(ClientClosedError):  # Closing the client closed this too.
+                background.wait(subscriber.close())
 
 
-# Freeing a parent's Kafka clients in its child would wait for threads that the fork left behind.
+_CLIENTS = weakref.WeakSet[BlockingClient]()
 _INHERITED: list[_Background] = []
+
+
+def _start_afresh() -> None:
+    for client in _CLIENTS:
+        if client._current is not None:
+            client._current.disown()
+        client._current, client._starting = None, threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_start_afresh)

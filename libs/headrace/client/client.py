@@ -53,7 +53,8 @@ class BatchOptions(TypedDict, total=False):
     """If the id has an open run: `join` it when workflow and input are the same (the default),
     `reject` the start, `queue` behind that run, or terminate and `replace` it."""
     reuse_id: bool
-    """False refuses an id whose run has closed."""
+    """False refuses an id whose run has closed: for ever if that run's start said so too, and
+    otherwise for as long as the decider remembers the run."""
     delay: Duration
     timeout: Duration | None
 
@@ -218,7 +219,12 @@ class Client:
                 except RejectedError as error:
                     results[position] = error
 
-        await asyncio.gather(*(lane() for _ in starts[:_STARTS_IN_FLIGHT]))
+        lanes = [asyncio.create_task(lane()) for _ in starts[:_STARTS_IN_FLIGHT]]
+        try:
+            await asyncio.gather(*lanes)
+        finally:
+            for each in lanes:  # Once this has raised, no further run may start.
+                each.cancel()
         return [results[position] for position in range(len(starts))]
 
     @overload

@@ -76,6 +76,10 @@ class RunHandle(Generic[Out]):
     def __repr__(self) -> str:
         return f"<RunHandle {self.workflow_id!r} {self.run_id}>"
 
+    def through(self, client: "Client") -> "RunHandle[Out]":
+        """The same run, reached by another client."""
+        return RunHandle(client, self.workflow_id, self.run_id, self._output)
+
     async def result(self, *, wait_out_stalls: bool = False) -> Out:
         """Wait for the run to close. Raises `RunFailedError`, or `RunStalledError` on a stall."""
         channel = await self._client.channel()

@@ -10,12 +10,13 @@ from headrace.engine.rules import activities, closing, requests, starts, steps, 
 from headrace.engine.rules.rejections import reject
 from headrace.engine.runs import ActivityStep
 from headrace.engine.state import BEGIN, NO_RUN, TIMEOUT, State
-from headrace_schemas import commands, events, wire
-from headrace_schemas.history import Frame, Held, MessageTaken, Released
+from headrace_schemas import commands, events
+from headrace_schemas.history import Frame, MessageTaken, Released
 
 HOLD_MS = 3_000
 """How long a command for an unknown id waits for a start that is being forwarded."""
 _RESUMES_PER_SLICE = 20
+_ROLLOVERS_PER_COMMAND = 100
 
 
 class Core:
@@ -166,10 +167,12 @@ class Core:
 
     def _begin_successor(self, workflow_id: str) -> None:
         """The moment between two runs of a chain must not show."""
-        run = self.state.open.get(workflow_id)
-        if run is not None and not run.begun and run.options.previous_run_id:
+        for _ in range(_ROLLOVERS_PER_COMMAND):
+            run = self.state.open.get(workflow_id)
+            if run is None or run.begun or not run.options.previous_run_id:
+                return
             self._p.record(run, events.RunBegan())
-            self._settle()
+            self._wake()
 
     def _fire(self, run_id: str, number: int) -> None:
         p = self._p
@@ -193,9 +196,7 @@ class Core:
         p = self._p
         while True:
             if p.woken:
-                woken, p.woken = p.woken, {}
-                for run, inputs in woken.items():
-                    self._code.wake(run, inputs)
+                self._wake()
             elif p.released:
                 self._take(p.released.popleft().command, may_hold=False)
             elif p.ended:
@@ -206,15 +207,19 @@ class Core:
             else:
                 return
 
+    def _wake(self) -> None:
+        woken, self._p.woken = self._p.woken, {}
+        for run, inputs in woken.items():
+            self._code.wake(run, inputs)
+
     def _start_next_in_queue(self, workflow_id: str) -> None:
         p = self._p
         while workflow_id not in self.state.open and workflow_id in self.state.held:
             groups = self.state.held[workflow_id]
             if (run_id := next((each for each in groups if each != NO_RUN), None)) is None:
                 return
-            first: Held = next(iter(groups[run_id].values()))
             try:
-                starts.start_queued(p, wire.decode(first.command, commands.Start), run_id)
+                starts.start_queued(p, workflow_id, run_id)
             except Refusal as refusal:
                 requests.withdraw(p, workflow_id, run_id, refusal)
             else:

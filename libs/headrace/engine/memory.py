@@ -72,16 +72,17 @@ class Memory:
     ) -> None:
         closed = ClosedRun(workflow_id, run_id, workflow, at, self._keep(outcome))
         self._by_chain[chain_of(run_id)] = closed
-        namesakes = self._by_id.setdefault(workflow_id, [])
-        namesakes.append(closed)
-        del namesakes[:-MAX_RUNS_PER_ID]
+        if outcome.status != "rejected":  # A run that never began has not used its id.
+            namesakes = self._by_id.setdefault(workflow_id, [])
+            namesakes.append(closed)
+            del namesakes[:-MAX_RUNS_PER_ID]
         while self._is_over(self._by_chain, at):
             _, oldest = self._by_chain.popitem(last=False)
-            namesakes = self._by_id[oldest.workflow_id]
-            if namesakes[0] is oldest:
+            namesakes = self._by_id.get(oldest.workflow_id, [])
+            if namesakes and namesakes[0] is oldest:
                 del namesakes[0]
-            if not namesakes:
-                del self._by_id[oldest.workflow_id]
+                if not namesakes:
+                    del self._by_id[oldest.workflow_id]
             self._drop(oldest.outcome)
 
     def remember_request(

@@ -82,6 +82,12 @@ class State:
                 self._release(self.tickets.pop(entry.ticket))
             case DeadLetter():
                 self.serial += 1
+                if entry.run is not None and entry.run_id in self.held.get(entry.workflow_id, ()):
+                    # A queued start was acknowledged, so its caller may ask what became of it.
+                    outcome = Outcome("rejected", error=entry.error)
+                    self.memory.remember_run(
+                        entry.workflow_id, entry.run_id, entry.run.workflow, entry.at, outcome
+                    )
 
     def new_run(self, workflow_id: str, run_id: str, event: events.RunStarted) -> Run:
         """The run before its first event, which must be applied next."""

@@ -13,7 +13,7 @@ from uuid import UUID
 from headrace.definitions import ActivityRef, In, Out, Query, Signal, Update, WorkflowRef
 from headrace.errors import ActivityError, ChildError
 from headrace.limits import check_name
-from headrace.options import CallOptions, Duration, milliseconds
+from headrace.options import CallOptions, Duration, check_keywords, milliseconds
 from headrace.values import UNDECLARED
 from headrace.workflow.calls import (
     ActivityCall,
@@ -201,8 +201,14 @@ class Context:
         tolerate: int = 0,
         **options: Any,
     ) -> FanOut[Any]:
-        """As `map`, for `async for position, result in ...`: no result need be kept."""
-        kind: Callable[..., Call] = ChildCall if isinstance(target, WorkflowRef) else ActivityCall
+        """As `map`, for `async for position, result in ...`: no result need be kept.
+
+        Leaving the loop early leaves the open steps running, until `cancel()` or the run's end.
+        """
+        kind: Callable[..., Call] = ActivityCall
+        if isinstance(target, WorkflowRef):
+            check_keywords(options, ChildrenOptions)
+            kind = ChildCall
         call = kind(self._execution, target, options)
         return FanOut(self._execution, call, items, concurrency, tolerate)
 
@@ -291,6 +297,10 @@ class Context:
     ) -> None:
         """Handle an update. If `validator` raises, the update is rejected and never recorded."""
         self._execution.handlers.on_update(update, handler, validator)
+
+    def handlers_idle(self) -> bool:
+        """Closing cuts handlers short, unless you `await ctx.wait_until(ctx.handlers_idle)`."""
+        return not self._execution.handlers.in_progress
 
     def publish(self, state: Any) -> None:
         """Show a small value in `describe` and in a status event."""

@@ -28,6 +28,13 @@ class _Registered(NamedTuple):
     validate: Handler | None = None
 
 
+class Unread(NamedTuple):
+    """What the code had not taken up when it ended."""
+
+    signals: list[events.SignalReceived]
+    saw_cancel: bool
+
+
 class Handlers:
     def __init__(self, execution: "Execution") -> None:
         self._execution = execution
@@ -37,14 +44,16 @@ class Handlers:
         self._listeners: dict[str, Handler] = {}
         self._queries: dict[str, _Registered] = {}
         self._updates: dict[str, _Registered] = {}
+        self.in_progress = 0
+        """The signal and update handlers that have begun and not returned."""
 
     def accept_signal(self, event: events.SignalReceived) -> None:
         self._arrivals += 1
         self._unread[self._arrivals] = event
         self._inboxes[event.name].put_nowait(self._arrivals)
 
-    def unread_signals(self) -> list[events.SignalReceived]:
-        return list(self._unread.values())
+    def unread_signals(self) -> Unread:
+        return Unread(list(self._unread.values()), self._execution.cancel_requested)
 
     async def receive(self, signal: Signal[T], *, wait: bool = True) -> T:
         """Without `wait`, raises `QueueEmpty` if no valid signal is here."""
@@ -107,13 +116,13 @@ class Handlers:
     async def _listen(self, signal: Signal[Any]) -> None:
         while True:
             value = await self.receive(signal)
-            await _result_of(self._listeners[signal.name], value)
+            await self._handle(self._listeners[signal.name], value)
 
     async def _run_update(self, event: events.UpdateAccepted) -> None:
         execution, (definition, handle, _) = self._execution, self._updates[event.name]
         finished = events.UpdateFinished(event.request_id, event.name)
         try:
-            result = await _result_of(
+            result = await self._handle(
                 handle, execution.read(event.input, definition.signature.input)
             )
             finished.result = execution.payloads.encode(result, definition.signature.output)
@@ -122,6 +131,14 @@ class Handlers:
                 raise
             finished.error = execution.encode_failure(error)
         execution.ask(finished)
+
+    async def _handle(self, handler: Handler, value: Any) -> Any:
+        self.in_progress += 1
+        try:
+            result = handler(value)
+            return await result if inspect.isawaitable(result) else result
+        finally:
+            self.in_progress -= 1
 
     def _read_only(self, definition: Named, input: Payload, call: Callable[[Any], T]) -> T:
         execution = self._execution
@@ -159,8 +176,3 @@ def _taking_one(handler: Callable[..., Any]) -> Handler:
     if written_in_python and not inspect.signature(handler).parameters:
         return lambda _: handler()
     return handler
-
-
-async def _result_of(handler: Handler, value: Any) -> Any:
-    result = handler(value)
-    return await result if inspect.isawaitable(result) else result

@@ -22,6 +22,7 @@ class Saga(Scope):
         super().__init__()
         self._execution, self._wait_until = execution, wait_until
         self._undos: list[tuple[ActivityCall, Any]] = []
+        self._entered = False
 
     @overload
     def undo(self, activity: ActivityRef[None, Any], /, **options: Unpack[CallOptions]) -> None: ...
@@ -33,13 +34,15 @@ class Saga(Scope):
         self, activity: ActivityRef[Any, Any], input: Any = None, /, **options: Unpack[CallOptions]
     ) -> None:
         """Call this before the step, which may take effect even if it fails."""
+        if not self._entered:
+            raise RuntimeError("Nothing would run this undo: use `async with ctx.saga() as saga:`.")
         call = ActivityCall(self._execution, activity, options)
         # A copy, made now: the code may change the value, and a bad one should show at once.
         arguments = activity.signature.arguments(activity.signature.dump_input(input))
         self._undos.append((call, arguments[0] if arguments else None))
 
     async def __aenter__(self) -> Self:
-        self._outer = current_scope.get()
+        self._outer, self._entered = current_scope.get(), True
         current_scope.set(self)
         return self
 

@@ -1,9 +1,12 @@
 """Closing a run, and all that hangs on it: callers, attempts, children and mitigation."""
 
+from dataclasses import replace
+
 from headrace.engine import ids
 from headrace.engine.partition import Partition
 from headrace.engine.rules import activities
 from headrace.engine.runs import ActivityStep, ChildStep, Run
+from headrace.errors import SerializationError
 from headrace.mishap import Mishap, RunId
 from headrace_schemas import events
 from headrace_schemas.commands import Cancel, Start, Terminate, Update
@@ -80,5 +83,8 @@ def _mitigate(
         if room > 0:
             mishap.open_children.append(RunId(child.workflow_id, child.run_id))
     workflow_id = ids.derived_id(run.workflow_id, run.run_id, "mitigation")
-    value = p.payloads.encode(mishap)
+    try:
+        value = p.payloads.encode(mishap)
+    except SerializationError:  # Details that just fit an error are too deep one level down.
+        value = p.payloads.encode(replace(mishap, reason=replace(reason, details=None)))
     p.send(Start(workflow_id, run.options.mitigation, value, 0, run.run_id, run.info.tags))

@@ -54,8 +54,9 @@ def stop(p: Partition, command: Cancel | Terminate) -> None:
 
 def withdraw(p: Partition, workflow_id: str, run_id: str, refusal: Refusal) -> None:
     """Reject a queued start, and the commands that waited for its run."""
-    for held in p.release(workflow_id, run_id):
+    for held in list(p.state.held[workflow_id][run_id].values()):
         reject(p, held.command, wire.decode_any(held.command), refusal, run_id)
+    p.release(workflow_id, run_id)
 
 
 def target(p: Partition, command: Signal | Query | Update) -> Run:

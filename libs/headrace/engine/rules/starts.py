@@ -1,9 +1,12 @@
 """Starting runs. A workflow id has at most one open run, and a repeated start makes no other."""
 
+from itertools import islice
+
 import msgspec
 
 from headrace.definitions import Workflow
 from headrace.engine import ids
+from headrace.engine.memory import MAX_RUNS_PER_ID, WINDOW_MS
 from headrace.engine.partition import Partition
 from headrace.engine.refusal import Refusal
 from headrace.engine.rules import closing, waiting
@@ -11,8 +14,9 @@ from headrace.engine.runs import DEFAULT_RUN_OPTIONS, Run
 from headrace.engine.state import NO_RUN
 from headrace.errors import SerializationError
 from headrace.limits import shown
-from headrace_schemas import events
-from headrace_schemas.commands import Start, StartOptions
+from headrace.workflow.handlers import Unread
+from headrace_schemas import events, wire
+from headrace_schemas.commands import Cancel, Start, StartOptions
 from headrace_schemas.common import Payload, RunInfo
 
 _DEFAULTS = StartOptions()
@@ -33,6 +37,9 @@ def start(p: Partition, command: Start) -> None:
         p.remember(command, current.run_id)
         _first_signal(p, current, options)
         waiting.answer(p, workflow_id, current.run_id, command.reply_to, command.result_to)
+        return
+    if current is not None and anonymous and (twin := _queued_twin(p, command, workflow)):
+        waiting.answer(p, workflow_id, twin, command.reply_to, command.result_to)
         return
     _refuse_closed(p, command, workflow, anonymous)
     if current is None:
@@ -55,22 +62,30 @@ def start(p: Partition, command: Start) -> None:
         )
 
 
-def start_queued(p: Partition, command: Start, run_id: str) -> None:
+def queued_start(p: Partition, workflow_id: str, run_id: str) -> Start:
+    first = next(iter(p.state.held[workflow_id][run_id].values()))
+    return wire.decode(first.command, Start)
+
+
+def start_queued(p: Partition, workflow_id: str, run_id: str) -> None:
+    command = queued_start(p, workflow_id, run_id)
     _begin(p, command, _definition(p, command), run_id)
 
 
-def continue_as_new(
-    p: Partition, run: Run, successor: Start, unread: list[events.SignalReceived]
-) -> None:
+def continue_as_new(p: Partition, run: Run, successor: Start, unread: Unread) -> None:
     workflow = p.app.workflows.find(successor.workflow, successor.version)
     assert workflow is not None  # The context has checked.
     run_id, timeout = ids.next_run_id(run.run_id), run.options.timeout_ms
+    before = p.app.workflows.find(run.info.workflow, run.info.version)
+    if before is not None and timeout == before.timeout_ms:  # The start did not set its own.
+        timeout = workflow.timeout_ms
     closing.close(p, run, "continued", next_run_id=run_id)
     options = msgspec.structs.replace(
         run.options,
         # Not at once, so that code that does nothing but continue cannot hold the partition.
         begin_at=p.state.inbox_time + 1,
         timeout_at=timeout and run.at + timeout,
+        timeout_ms=timeout,
         mitigation=workflow.mitigation,
         previous_run_id=run.run_id,
     )
@@ -78,8 +93,10 @@ def continue_as_new(
     started = events.RunStarted(info, successor.input, options=options)
     following = p.state.new_run(run.workflow_id, run_id, started)
     p.record(following, started)
-    for event in unread:
+    for event in unread.signals:
         p.record(following, event)
+    if run.cancel_reason is not None and not unread.saw_cancel:
+        p.hold(Cancel(run.workflow_id, run.cancel_reason, run_id), until=options.begin_at)
 
 
 def _definition(p: Partition, command: Start) -> AnyWorkflow:
@@ -115,6 +132,16 @@ def _joins(p: Partition, command: Start, workflow: AnyWorkflow, run: Run, anonym
     return may_join and _same_input(p, command, workflow, run.first_input)
 
 
+def _queued_twin(p: Partition, command: Start, workflow: AnyWorkflow) -> str | None:
+    """The run id of an equal start among the latest in the id's queue."""
+    for run_id in islice(reversed(p.state.held.get(command.workflow_id, {})), MAX_RUNS_PER_ID):
+        if run_id != NO_RUN:
+            queued = queued_start(p, command.workflow_id, run_id)
+            if queued.workflow == workflow.name and _same_input(p, command, workflow, queued.input):
+                return run_id
+    return None
+
+
 def _refuse_closed(p: Partition, command: Start, workflow: AnyWorkflow, anonymous: bool) -> None:
     memory, workflow_id = p.state.memory, command.workflow_id
     if not (command.options or _DEFAULTS).reuse_id and (
@@ -122,6 +149,8 @@ def _refuse_closed(p: Partition, command: Start, workflow: AnyWorkflow, anonymou
     ):
         raise Refusal("IdUsed", f"A run with the id {shown(workflow_id)} has closed already.")
     for closed in memory.closed_runs(workflow_id) if anonymous else ():
+        if closed.at < p.now - WINDOW_MS:  # A quiet partition has had no cause to forget it.
+            return
         if closed.workflow == workflow.name and _same_input(
             p, command, workflow, memory.outcome(closed.outcome).input
         ):
