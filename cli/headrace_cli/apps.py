@@ -5,8 +5,9 @@ import sys
 import traceback
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
-from headrace import App
+from headrace import App, Workflow
 from headrace.errors import ConfigurationError
 
 _FORMS = "APP is a file (shop.py), a module (shop) or either with an attribute (shop:app)."
@@ -14,12 +15,35 @@ _FORMS = "APP is a file (shop.py), a module (shop) or either with an attribute (
 
 def load_app(target: str) -> App:
     source, _, attribute = target.partition(":")
-    _make_importable(Path.cwd())
-    is_file = source.endswith(".py") or "/" in source
-    module = _import_file(Path(source)) if is_file else _import_module(source)
+    module = _import(source)
     app = _named_app(module, source, attribute) if attribute else _only_app(module, source)
     app.check()
     return app
+
+
+def load_workflow(target: str, version: int | None) -> tuple[App, Workflow[Any, Any]]:
+    """`shop.py:checkout` gives a workflow's name or its variable's. An only workflow needs none."""
+    source, _, name = target.partition(":")
+    module = _import(source)
+    variable = getattr(module, name, None)
+    found = [(app, each) for app in _apps_of(module, source) for each in app.workflows]
+    named = [(app, each) for app, each in found if name in ("", each.name)]
+    named = named or [(app, each) for app, each in found if each is variable]
+    matches = [(app, each) for app, each in named if version in (None, each.version)]
+    if len({(app, each.name) for app, each in matches}) != 1:
+        known = ", ".join(sorted(f"{each.name} v{each.version}" for _, each in found))
+        raise ConfigurationError(
+            f"Name one workflow, as in {source}:NAME. {source} has: {known or 'none'}."
+        )
+    app, workflow = max(matches, key=lambda match: match[1].version)
+    app.check()
+    return app, workflow
+
+
+def _import(source: str) -> ModuleType:
+    _make_importable(Path.cwd())
+    is_file = source.endswith(".py") or "/" in source
+    return _import_file(Path(source)) if is_file else _import_module(source)
 
 
 def _make_importable(folder: Path) -> None:
@@ -84,10 +108,16 @@ def _named_app(module: ModuleType, source: str, attribute: str) -> App:
     return app
 
 
-def _only_app(module: ModuleType, source: str) -> App:
-    names = {id(value): name for name, value in vars(module).items() if isinstance(value, App)}
+def _apps_of(module: ModuleType, source: str) -> dict[App, str]:
+    """Each with the name of its variable."""
+    names = {value: name for name, value in vars(module).items() if isinstance(value, App)}
     if not names:
         raise ConfigurationError(f'{source} defines no App. Add one: app = headrace.App("shop").')
+    return names
+
+
+def _only_app(module: ModuleType, source: str) -> App:
+    names = _apps_of(module, source)
     if len(names) > 1:
         choices = " or ".join(f"{source}:{name}" for name in names.values())
         raise ConfigurationError(f"{source} defines several apps. Choose {choices}.")

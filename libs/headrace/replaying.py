@@ -27,8 +27,11 @@ _DECIDED_BY_CODE = ("completed", "failed", "cancelled", "continued")
 
 
 def check_run(app: App, payloads: Payloads, run: Run, closed_as: str = "") -> ErrorInfo | None:
-    """What would stall the run under this app's code, if anything."""
-    if not run.begun:
+    """What would stall the run under this app's code, if anything.
+
+    A delayed run is tried up to its first steps, so that a version that it needs is not removed.
+    """
+    if closed_as and not run.begun:
         return None
     silence_replays()
     execution = replayed(app, payloads, run, run.at, 0)

@@ -8,22 +8,24 @@ import click
 
 from headrace_cli.options import brokers_option, domain_option, settings_from
 from headrace_cli.runs.shared import (
+    EXIT_NO_RESULT,
+    EXIT_STALLED,
     asynchronous,
+    duration,
     id_argument,
     input_file_option,
     input_option,
     json_option,
     read_input,
+    request_id_option,
     run_id_option,
+    version_option,
 )
 from headrace_cli.runs.terminal import as_json, say
 
 if TYPE_CHECKING:
     from headrace import Client, RunHandle
-
-# Click has 1 for an error, and 2 for bad usage.
-EXIT_NO_RESULT = 3
-EXIT_STALLED = 4
+    from headrace_schemas.commands import IfOpen
 
 reason_option = click.option("--reason", default="", help="Why, for the run's history.")
 
@@ -41,7 +43,17 @@ def open_client(brokers: str | None, domain: str | None) -> Client:
 @input_option
 @input_file_option
 @click.option("--tag", "tags", multiple=True, metavar="TAG", help="A tag to find it by. Repeats.")
-@click.option("--request-id", metavar="TEXT", help="Makes the command safe to repeat.")
+@version_option
+@click.option(
+    "--if-open",
+    type=click.Choice(["join", "reject", "queue", "replace"]),
+    default="join",
+    help="If the id has an open run. join needs the same workflow and input.  [default: join]",
+)
+@click.option("--no-reuse", is_flag=True, help="Refuse an id whose run has closed.")
+@click.option("--delay", type=duration, metavar="TIME", help="Begin later: 90s, 5m, 2h or 7d.")
+@click.option("--timeout", type=duration, metavar="TIME", help="The longest that the run may take.")
+@request_id_option
 @click.option("--wait", is_flag=True, help="Wait for the result, as `headrace result` does.")
 @json_option
 @brokers_option
@@ -53,6 +65,11 @@ async def start(
     text: str | None,
     file: IO[bytes] | None,
     tags: tuple[str, ...],
+    version: int | None,
+    if_open: IfOpen,
+    no_reuse: bool,
+    delay: float | None,
+    timeout: float | None,
     request_id: str | None,
     wait: bool,
     for_scripts: bool,
@@ -65,15 +82,25 @@ async def start(
     Example:
       headrace start checkout --id order-7 --input '{"site": "ams"}' --wait
     """
+    from headrace import WorkflowRef
+
     value = read_input(text, file)
     async with open_client(brokers, domain) as client:
         run = await client.start(
-            workflow, value, workflow_id=workflow_id, tags=tags, request_id=request_id
+            WorkflowRef[Any, Any](workflow, version=version or 0),
+            value,
+            workflow_id=workflow_id,
+            tags=tags,
+            if_open=if_open,
+            reuse_id=not no_reuse,
+            delay=delay or 0,
+            timeout=timeout,
+            request_id=request_id,
         )
         if not for_scripts:
             say(f"Started {run.workflow_id} (run {run.run_id})", err=wait)
         elif not wait:
-            say(as_json(_ids(run)))
+            say(as_json(ids_of(run)))
         code = await _report_end(run, for_scripts) if wait else 0
     raise click.exceptions.Exit(code)
 
@@ -107,6 +134,7 @@ async def result(
 @input_option
 @input_file_option
 @run_id_option
+@request_id_option
 @json_option
 @brokers_option
 @domain_option
@@ -117,6 +145,7 @@ async def signal(
     text: str | None,
     file: IO[bytes] | None,
     run_id: str | None,
+    request_id: str | None,
     for_scripts: bool,
     brokers: str | None,
     domain: str | None,
@@ -130,14 +159,15 @@ async def signal(
     value = read_input(text, file)
     async with open_client(brokers, domain) as client:
         run = client.get_handle(workflow_id, run_id)
-        await run.signal(name, value)
-    say(as_json(_ids(run)) if for_scripts else f"Sent {name} to {workflow_id}")
+        await run.signal(name, value, request_id=request_id)
+    say(as_json(ids_of(run)) if for_scripts else f"Sent {name} to {workflow_id}")
 
 
 @click.command()
 @id_argument
 @reason_option
 @run_id_option
+@request_id_option
 @json_option
 @brokers_option
 @domain_option
@@ -146,6 +176,7 @@ async def cancel(
     workflow_id: str,
     reason: str,
     run_id: str | None,
+    request_id: str | None,
     for_scripts: bool,
     brokers: str | None,
     domain: str | None,
@@ -158,14 +189,15 @@ async def cancel(
     """
     async with open_client(brokers, domain) as client:
         run = client.get_handle(workflow_id, run_id)
-        await run.cancel(reason)
-    say(as_json(_ids(run)) if for_scripts else f"Asked {workflow_id} to stop")
+        await run.cancel(reason, request_id=request_id)
+    say(as_json(ids_of(run)) if for_scripts else f"Asked {workflow_id} to stop")
 
 
 @click.command()
 @id_argument
 @reason_option
 @run_id_option
+@request_id_option
 @json_option
 @brokers_option
 @domain_option
@@ -174,6 +206,7 @@ async def terminate(
     workflow_id: str,
     reason: str,
     run_id: str | None,
+    request_id: str | None,
     for_scripts: bool,
     brokers: str | None,
     domain: str | None,
@@ -186,11 +219,11 @@ async def terminate(
     """
     async with open_client(brokers, domain) as client:
         run = client.get_handle(workflow_id, run_id)
-        await run.terminate(reason)
-    say(as_json(_ids(run)) if for_scripts else f"Terminated {workflow_id}")
+        await run.terminate(reason, request_id=request_id)
+    say(as_json(ids_of(run)) if for_scripts else f"Terminated {workflow_id}")
 
 
-def _ids(run: RunHandle[Any]) -> dict[str, Any]:
+def ids_of(run: RunHandle[Any]) -> dict[str, Any]:
     return {"workflow_id": run.workflow_id, "run_id": run.run_id or None}
 
 
@@ -204,10 +237,10 @@ async def _report_end(run: RunHandle[Any], for_scripts: bool) -> int:
         status = problem.status if isinstance(problem, RunFailedError) else "stalled"
         if for_scripts:
             end = {"run_id": problem.run_id, "status": status, "result": None}
-            say(as_json({**_ids(run), **end, "error": vars(problem.error)}))
+            say(as_json({**ids_of(run), **end, "error": vars(problem.error)}))
         else:
             say(str(problem), err=True)
         return EXIT_STALLED if status == "stalled" else EXIT_NO_RESULT
-    completed = {**_ids(run), "status": "completed", "result": value, "error": None}
+    completed = {**ids_of(run), "status": "completed", "result": value, "error": None}
     say(as_json(completed if for_scripts else value))
     return 0

@@ -3,14 +3,22 @@
 import functools
 import json
 import os
+import re
 from collections.abc import Callable, Coroutine
-from typing import IO, Any, NoReturn, ParamSpec
+from typing import IO, Any, NoReturn, ParamSpec, TypeVar
 
 import click
 
 from headrace_cli.runs.terminal import harmless
 
 P = ParamSpec("P")
+R = TypeVar("R")
+
+# Click has 1 for an error, and 2 for bad usage.
+EXIT_NO_RESULT = 3
+EXIT_STALLED = 4
+
+_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 id_argument = click.argument("workflow_id", metavar="ID")
 run_id_option = click.option(
@@ -18,6 +26,15 @@ run_id_option = click.option(
 )
 json_option = click.option(
     "--json", "for_scripts", is_flag=True, help="Print JSON, an object a line."
+)
+request_id_option = click.option(
+    "--request-id", metavar="TEXT", help="Makes the command safe to repeat."
+)
+version_option = click.option(
+    "--version",
+    type=click.IntRange(1, 2**31 - 1),
+    metavar="N",
+    help="The workflow's version.  [default: the latest]",
 )
 input_option = click.option("--input", "text", metavar="JSON", help="The value.  [default: null]")
 input_file_option = click.option(
@@ -28,15 +45,22 @@ input_file_option = click.option(
 )
 
 
-def asynchronous(command: Callable[P, Coroutine[Any, Any, None]]) -> Callable[P, None]:
+def duration(text: str) -> float:
+    """An option's type: seconds, from `90`, `1.5m`, `2h` or `7d`."""
+    if (found := re.fullmatch(r"(\d+(?:\.\d+)?)([smhd]?)", text)) is None:
+        raise click.BadParameter(f"{text!r} is not a duration such as 90s, 5m, 2h or 7d.")
+    return float(found[1]) * _SECONDS[found[2]]
+
+
+def asynchronous(command: Callable[P, Coroutine[Any, Any, R]]) -> Callable[P, R]:
     @functools.wraps(command)
-    def run(*args: P.args, **kwargs: P.kwargs) -> None:
+    def run(*args: P.args, **kwargs: P.kwargs) -> R:
         import asyncio
 
         from headrace.errors import HeadraceError, RejectedError
 
         try:
-            asyncio.run(command(*args, **kwargs))
+            return asyncio.run(command(*args, **kwargs))
         except RejectedError as error:
             raise click.ClickException(harmless(str(error.error))) from error
         except (HeadraceError, ValueError) as error:  # The SDK's word for an illegal id or tag.
@@ -49,11 +73,11 @@ def read_input(text: str | None, file: IO[bytes] | None) -> Any:
     if text is not None and file is not None:
         raise click.UsageError("Give --input or --input-file, not both.")
     if file is not None:
-        return _parse(file.read(), "--input-file")
-    return None if text is None else _parse(os.fsencode(text), "--input")
+        return parse_json(file.read(), "--input-file")
+    return None if text is None else parse_json(os.fsencode(text), "--input")
 
 
-def _parse(data: bytes, option: str) -> Any:
+def parse_json(data: bytes, option: str) -> Any:
     try:
         # Given bytes, this copes with a byte-order mark and with UTF-16.
         return json.loads(data, parse_constant=_refuse)

@@ -1,0 +1,125 @@
+"""`run` and `replay`. What the user's code prints goes to stderr, so that stdout can be parsed."""
+
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import IO
+
+import click
+
+from headrace_cli.options import brokers_option, domain_option, settings_from
+from headrace_cli.runs.shared import (
+    EXIT_NO_RESULT,
+    EXIT_STALLED,
+    asynchronous,
+    input_file_option,
+    input_option,
+    json_option,
+    parse_json,
+    read_input,
+    version_option,
+)
+from headrace_cli.runs.terminal import as_json, say
+from headrace_cli.services import fix_hash_seed
+
+
+@click.command()
+@click.argument("target")
+@input_option
+@input_file_option
+@version_option
+@click.option("--mocks", type=click.File("rb"), help="JSON that stands in for activities.")
+@click.option("--skip-time", is_flag=True, help="Jump over timers and the waits between retries.")
+@json_option
+def run(
+    target: str,
+    text: str | None,
+    file: IO[bytes] | None,
+    version: int | None,
+    mocks: IO[bytes] | None,
+    skip_time: bool,
+    for_scripts: bool,
+) -> None:
+    """Run one workflow in this process, with no broker.
+
+    Activities really run, unless --mocks lists their responses in call order, the last repeating:
+
+    \b
+      {"charge": [{"throw": {"error": "Busy", "cause": "try later"}}, {"return": 7}]}
+
+    Exits with 3 if the run closed without a result, and with 4 if it cannot go on.
+
+    \b
+    Example:
+      headrace run shop.py:checkout --input '{"site": "ams"}' --skip-time
+    """
+    from headrace_cli.apps import load_workflow
+    from headrace_cli.checks.mocks import read_mocks
+    from headrace_cli.checks.trial import try_workflow
+    from headrace_cli.logs import configure_logging
+
+    value = read_input(text, file)
+    with redirect_stdout(sys.stderr):
+        app, workflow = load_workflow(target, version)
+        fakes = read_mocks(app, parse_json(mocks.read(), "--mocks")) if mocks else {}
+        configure_logging("info")
+        status, result, error = asynchronous(try_workflow)(app, workflow, value, fakes, skip_time)
+    if for_scripts:
+        reason = error and {"type": error.type, "message": error.message}
+        say(as_json({"status": status, "result": result, "error": reason}))
+    elif error is None:
+        say(as_json(result))
+    else:
+        for line in (error.traceback or "").splitlines() if status == "stalled" else ():
+            say(line, err=True)
+        say(f"{workflow.name} is {status}. {error}", err=True)
+    if error is not None:
+        sys.exit(EXIT_STALLED if status in ("stalled", "running") else EXIT_NO_RESULT)
+
+
+@click.command()
+@click.argument("target", metavar="APP")
+@click.argument(
+    "files",
+    metavar="[FILE]...",
+    nargs=-1,
+    type=click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path),
+)
+@json_option
+@brokers_option
+@domain_option
+def replay(
+    target: str, files: tuple[Path, ...], for_scripts: bool, brokers: str | None, domain: str | None
+) -> None:
+    """Check new code against existing runs, before a deploy.
+
+    Replays the domain's open runs or, given files, the histories that `headrace history --json`
+    exported. It writes nothing and calls no activity. Exits with 1 if any run would stall.
+
+    \b
+    Example:
+      headrace replay shop.py
+      headrace replay shop.py histories/*.jsonl
+    """
+    fix_hash_seed()
+
+    from headrace.workflow.watchdog import watchdog
+    from headrace_cli.apps import load_app
+    from headrace_cli.checks.replays import check_exports, check_open_runs
+
+    with redirect_stdout(sys.stderr), watchdog():
+        app = load_app(target)
+        if files:
+            verdicts = list(check_exports(app, files))
+        else:
+            settings = settings_from(brokers=brokers, domain=domain, default_domain=app.name)
+            verdicts = list(check_open_runs(app, settings))
+    for workflow_id, run_id, error in verdicts:
+        if for_scripts:
+            reason = error and vars(error)
+            say(as_json({"workflow_id": workflow_id, "run_id": run_id, "error": reason}))
+        elif error is not None:
+            say(f"{workflow_id} (run {run_id}): {error}")
+    faults = sum(each.error is not None for each in verdicts)
+    say(f"Replayed {len(verdicts)} run(s): {faults or 'none'} would stall.", err=True)
+    sys.exit(1 if faults else 0)

@@ -1,0 +1,99 @@
+"""The commands that an open run answers: `query` and `update`."""
+
+from typing import IO
+
+import click
+
+from headrace_cli.options import brokers_option, domain_option
+from headrace_cli.runs.acting import ids_of, open_client
+from headrace_cli.runs.shared import (
+    EXIT_NO_RESULT,
+    asynchronous,
+    id_argument,
+    input_file_option,
+    input_option,
+    json_option,
+    read_input,
+    request_id_option,
+    run_id_option,
+)
+from headrace_cli.runs.terminal import as_json, say
+
+
+@click.command()
+@id_argument
+@click.argument("name")
+@input_option
+@input_file_option
+@run_id_option
+@json_option
+@brokers_option
+@domain_option
+@asynchronous
+async def query(
+    workflow_id: str,
+    name: str,
+    text: str | None,
+    file: IO[bytes] | None,
+    run_id: str | None,
+    for_scripts: bool,
+    brokers: str | None,
+    domain: str | None,
+) -> None:
+    """Ask an open run a question that changes nothing.
+
+    \b
+    Example:
+      headrace query cart-7 total
+    """
+    value = read_input(text, file)
+    async with open_client(brokers, domain) as client:
+        run = client.get_handle(workflow_id, run_id)
+        answer = await run.query(name, value)
+    say(as_json({**ids_of(run), "result": answer, "error": None} if for_scripts else answer))
+
+
+@click.command()
+@id_argument
+@click.argument("name")
+@input_option
+@input_file_option
+@run_id_option
+@request_id_option
+@json_option
+@brokers_option
+@domain_option
+@asynchronous
+async def update(
+    workflow_id: str,
+    name: str,
+    text: str | None,
+    file: IO[bytes] | None,
+    run_id: str | None,
+    request_id: str | None,
+    for_scripts: bool,
+    brokers: str | None,
+    domain: str | None,
+) -> None:
+    """Have an open run act on a value, and print its answer.
+
+    Exits with 1 if the update was rejected and had no effect, and with 3 if its handler failed.
+
+    \b
+    Example:
+      headrace update cart-7 add --input '{"sku": "tea"}'
+    """
+    from headrace.errors import UpdateError
+
+    value = read_input(text, file)
+    async with open_client(brokers, domain) as client:
+        run = client.get_handle(workflow_id, run_id)
+        try:
+            answer = await run.update(name, value, request_id=request_id)
+        except UpdateError as problem:
+            if for_scripts:
+                say(as_json({**ids_of(run), "result": None, "error": vars(problem.error)}))
+            else:
+                say(str(problem), err=True)
+            raise click.exceptions.Exit(EXIT_NO_RESULT) from None
+    say(as_json({**ids_of(run), "result": answer, "error": None} if for_scripts else answer))

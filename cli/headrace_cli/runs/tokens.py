@@ -1,0 +1,92 @@
+"""The commands that settle an activity by its task token."""
+
+from typing import IO
+
+import click
+
+from headrace_cli.options import brokers_option, domain_option
+from headrace_cli.runs.acting import open_client
+from headrace_cli.runs.shared import (
+    asynchronous,
+    input_file_option,
+    input_option,
+    json_option,
+    read_input,
+    request_id_option,
+)
+from headrace_cli.runs.terminal import as_json, say
+
+# A token that is pasted or read from a file often brings white space with it.
+token_argument = click.argument("token", type=str.strip)
+
+
+@click.command("complete-task")
+@token_argument
+@input_option
+@input_file_option
+@request_id_option
+@json_option
+@brokers_option
+@domain_option
+@asynchronous
+async def complete_task(
+    token: str,
+    text: str | None,
+    file: IO[bytes] | None,
+    request_id: str | None,
+    for_scripts: bool,
+    brokers: str | None,
+    domain: str | None,
+) -> None:
+    """Give an activity its result, by its task token.
+
+    \b
+    Example:
+      headrace complete-task "$TOKEN" --input true
+    """
+    value = read_input(text, file)
+    async with open_client(brokers, domain) as client:
+        await client.complete_task(token, value, request_id=request_id)
+    _report("Completed", token, for_scripts)
+
+
+@click.command("fail-task")
+@token_argument
+@click.option("--reason", required=True, help="The error's message.")
+@click.option("--type", "kind", default="Failure", show_default=True, help="The error's type.")
+@request_id_option
+@json_option
+@brokers_option
+@domain_option
+@asynchronous
+async def fail_task(
+    token: str,
+    reason: str,
+    kind: str,
+    request_id: str | None,
+    for_scripts: bool,
+    brokers: str | None,
+    domain: str | None,
+) -> None:
+    """Fail an activity without a retry, by its task token.
+
+    \b
+    Example:
+      headrace fail-task "$TOKEN" --reason "over budget" --type Declined
+    """
+    from headrace.limits import check_name
+
+    check_name("error type", kind)
+    async with open_client(brokers, domain) as client:
+        await client.fail_task(token, reason, type=kind, request_id=request_id)
+    _report("Failed", token, for_scripts)
+
+
+def _report(verb: str, token: str, for_scripts: bool) -> None:
+    from headrace.engine.ids import token_step
+
+    at = token_step(token)
+    if for_scripts:
+        say(as_json({"workflow_id": at.workflow_id, "run_id": at.run_id, "step": at.step}))
+    else:
+        say(f"{verb} step {at.step} of {at.workflow_id}")
