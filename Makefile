@@ -5,10 +5,10 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 
-.PHONY: help install demo test lint format bench lock clean
+.PHONY: help install demo test lint format bench bench-scale lock clean
 
 help: ## List the targets
-	@sed -n 's/^\([a-z]*\):.*## /make \1:	/p' Makefile | expand -t 15
+	@sed -n 's/^\([a-z-]*\):.*## /make \1:	/p' Makefile | expand -t 19
 
 install: $(INSTALLED) ## Only set up .venv
 
@@ -32,6 +32,9 @@ bench: $(INSTALLED) ## Compare with the peers (PEERS, WORKLOADS, ROUNDS, DURATIO
 	$(BIN)/python bench/compare.py $(if $(PEERS),--peers $(PEERS)) \
 		$(if $(WORKLOADS),--workloads $(WORKLOADS)) $(if $(ROUNDS),--rounds $(ROUNDS)) \
 		$(if $(DURATION),--seconds $(DURATION))
+
+bench-scale: $(INSTALLED) ## Time one very long and one very wide run (STEPS, by default 100000)
+	$(BIN)/python bench/scale.py $(if $(STEPS),--steps $(STEPS))
 
 lock: | $(BIN)/pip ## Update requirements.lock from pyproject.toml (ARGS go to uv, such as --upgrade)
 	$(BIN)/python $(PIP_INSTALL) uv

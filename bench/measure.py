@@ -22,9 +22,8 @@ from typing import Any, Literal, NamedTuple
 import psutil
 import uvloop
 
-from stack import HERE, HOST, PAD, Options, Stack, Submit, System
+from stack import HERE, HOST, PAD, Options, Shape, Stack, Submit, System
 
-Shape = Literal["chain", "local", "fanout"]
 WARM_UP_SECONDS = 4.0
 
 

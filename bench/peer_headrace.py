@@ -40,6 +40,8 @@ async def local_step(item: Item) -> Item:
 
 @app.workflow
 async def flow(ctx: Context, job: Job) -> list[int]:
+    if job["shape"] == "all-open":
+        return [item["n"] for item in await ctx.map(step, spread(job), concurrency=job["steps"])]
     if job["shape"] == "fanout":
         return [item["n"] for item in await ctx.map(step, spread(job))]
     activity = local_step if job["shape"] == "local" else step

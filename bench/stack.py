@@ -21,6 +21,8 @@ from typing_extensions import TypedDict  # Before Python 3.12, pydantic accepts 
 HOST = "127.0.0.1"
 HERE = Path(__file__).resolve().parent
 PAD = "x" * 80
+Shape = Literal["chain", "local", "fanout", "all-open"]
+"""Only Headrace runs `all-open`: a fan-out without its default window."""
 
 
 class Item(TypedDict):
@@ -33,7 +35,7 @@ class Item(TypedDict):
 class Job(TypedDict):
     """A workflow's input. Its output is the list of every step's `n`."""
 
-    shape: Literal["chain", "local", "fanout"]
+    shape: Shape
     steps: int
     item: Item
 
