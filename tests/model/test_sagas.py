@@ -196,7 +196,6 @@ async def test_sagas_in_a_task_group_are_all_undone(kit):
     assert kit.calls(act)[4:] == ["-x", "-c", "-b", "-a"]
 
 
-@pytest.mark.xfail(strict=True, reason="A run closes without waiting for sagas in other tasks.")
 @pytest.mark.parametrize("status", ["failed", "cancelled"])
 async def test_sagas_under_gather_are_all_undone_before_the_run_closes(kit, status):
     async def plot(ctx):
@@ -209,7 +208,6 @@ async def test_sagas_under_gather_are_all_undone_before_the_run_closes(kit, stat
     assert sorted(kit.calls(act)[4:]) == ["-a", "-b", "-c", "-x"]
 
 
-@pytest.mark.xfail(strict=True, reason="A run closes without waiting for sagas in other tasks.")
 async def test_a_failure_in_a_signal_handler_undoes_the_open_saga(kit):
     async def plot(ctx):
         def refuse():

@@ -15,7 +15,7 @@ from headrace.payloads import Payloads, describe_exception
 from headrace.values import UNDECLARED, ValueType
 from headrace.workflow import frames, matching
 from headrace.workflow.handlers import Handlers
-from headrace.workflow.loop import Halt, WorkflowLoop, current_scope
+from headrace.workflow.loop import Halt, Scope, WorkflowLoop, current_scope
 from headrace_schemas import events
 from headrace_schemas.commands import Addressed, Start
 from headrace_schemas.common import ClosingStatus, Error, Payload
@@ -53,6 +53,8 @@ class Execution:
         """The time of the decision being made, from which new timers count."""
         self.fault: ErrorInfo | None = None
         self.ending: Ending | None = None
+        self._due_ending: Ending | None = None
+        self._sagas: dict[Scope, asyncio.Task[Any]] = {}
         self.intents: list[Intent] = []
         self.waiting: dict[int, OnEnd] = {}
         """The open steps."""
@@ -241,8 +243,29 @@ class Execution:
         return self.loop.start(self._supervised(function, args))
 
     def end(self, ending: Ending) -> None:
-        if self.ending is None:
-            self.ending = ending
+        """A failure or a cancel first has every open saga undone, whichever task it is in."""
+        if self._due_ending is None:
+            self._due_ending = ending
+            if not self._sagas or ending.status not in ("failed", "cancelled"):
+                self.ending = ending
+                return
+            for task in self._sagas.values():
+                if not task.cancelling():
+                    task.cancel()
+
+    def enter_saga(self, saga: Scope) -> None:
+        task = asyncio.current_task()
+        if task is None or self._due_ending is not None:
+            raise asyncio.CancelledError
+        self._sagas[saga] = task
+
+    def leave_saga(self, saga: Scope, undo_failure: Failure | None) -> None:
+        del self._sagas[saga]
+        if self._due_ending is not None and self.ending is None:
+            if undo_failure is not None:
+                self._due_ending = Ending("failed", error=self.encode_failure(undo_failure))
+            if not self._sagas:
+                self.ending = self._due_ending
 
     def stall(self, fault: ErrorInfo) -> None:
         if self.fault is None and not self.abandoned:
@@ -279,7 +302,7 @@ class Execution:
         except KeyboardInterrupt:
             raise
         except BaseException as error:
-            if self.ending is not None or self.abandoned:
+            if self._due_ending is not None or self.abandoned:
                 return
             if isinstance(error, asyncio.CancelledError) and self.cancel_requested:
                 self.end(Ending("cancelled"))

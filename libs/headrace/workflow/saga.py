@@ -42,6 +42,7 @@ class Saga(Scope):
         self._undos.append((call, arguments[0] if arguments else None))
 
     async def __aenter__(self) -> Self:
+        self._execution.enter_saga(self)
         self._outer, self._entered = current_scope.get(), True
         current_scope.set(self)
         return self
@@ -52,6 +53,16 @@ class Saga(Scope):
         if self._execution.abandoned:
             return
         current_scope.set(self._outer)
+        undo_failure = None
+        try:
+            await self._close(error)
+        except Failure as failure:
+            undo_failure = failure
+            raise
+        finally:
+            self._execution.leave_saga(self, undo_failure)
+
+    async def _close(self, error: BaseException | None) -> None:
         if isinstance(error, asyncio.CancelledError) or (
             error is not None and self._execution.is_deliberate(error)
         ):
