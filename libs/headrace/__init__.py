@@ -19,11 +19,14 @@ from headrace.errors import (
     AlreadyRunningError,
     ChildError,
     ConfigurationError,
+    CryptoError,
     ErrorInfo,
     Failure,
     HeadraceError,
     IdUsedError,
+    MissingKeyError,
     PayloadTooLargeError,
+    PayloadUnavailableError,
     RejectedError,
     RetryAfter,
     RunClosedError,
@@ -37,6 +40,7 @@ from headrace.errors import (
 from headrace.jobs import Job
 from headrace.mishap import Mishap
 from headrace.options import Retry
+from headrace.serializers import Binary, Serializer
 from headrace.settings import Settings
 from headrace.views import HistoryEvent, RunDescription, RunSummary, StatusEvent, StepEvent
 from headrace.workflow.context import Context
@@ -50,6 +54,7 @@ __all__ = [
     "ActivityRef",
     "AlreadyRunningError",
     "App",
+    "Binary",
     "BlockingClient",
     "BlockingHandle",
     "ChildError",
@@ -58,6 +63,7 @@ __all__ = [
     "CompleteLater",
     "ConfigurationError",
     "Context",
+    "CryptoError",
     "ErrorInfo",
     "Failure",
     "HeadraceError",
@@ -65,7 +71,9 @@ __all__ = [
     "IdUsedError",
     "Job",
     "Mishap",
+    "MissingKeyError",
     "PayloadTooLargeError",
+    "PayloadUnavailableError",
     "Query",
     "RejectedError",
     "Retry",
@@ -79,6 +87,7 @@ __all__ = [
     "RunSummary",
     "Saga",
     "SerializationError",
+    "Serializer",
     "Settings",
     "Signal",
     "StatusEvent",

@@ -4,8 +4,11 @@ import threading
 from contextvars import ContextVar
 from typing import Any
 
+import msgspec
+
 from headrace.errors import HeadraceError
 from headrace.payloads import Payloads
+from headrace_schemas.common import Payload
 from headrace_schemas.outputs import Task
 
 _making_events = threading.Lock()
@@ -76,7 +79,9 @@ class ActivityContext:
 
     def portable(self) -> "ActivityContext":
         """A copy for another process, from which neither progress nor a cancel can cross."""
-        return ActivityContext(self._task, self._payloads, self._token)
+        progress = self._task.progress and Payload(self._payloads.open(self._task.progress))
+        task = msgspec.structs.replace(self._task, input=Payload(b""), progress=progress)
+        return ActivityContext(task, Payloads(), self._token)
 
 
 current: ContextVar[ActivityContext] = ContextVar("headrace_activity")

@@ -9,10 +9,12 @@ from headrace.definitions import (
     LATEST,
     Activity,
     ActivityKeywords,
+    ActivityRef,
     In,
     Out,
     Workflow,
     WorkflowKeywords,
+    WorkflowRef,
 )
 from headrace.errors import ConfigurationError
 from headrace.limits import check_domain, check_queue
@@ -64,6 +66,10 @@ class Registry(Generic[D]):
     def find(self, name: str, version: int = LATEST) -> D | None:
         versions = self._versions.get(name)
         return versions.get(version or max(versions)) if versions else None
+
+    def codecs_of(self, name: str, version: int) -> tuple[str, ...]:
+        found = self.find(name, version)
+        return found.codecs if found else ()
 
     def add(self, definition: D) -> D:
         versions = self._versions.setdefault(definition.name, {})
@@ -126,6 +132,15 @@ class App:
         """Run an async generator up to its `yield` before any activity, and the rest after."""
         self.lifespans.append(asynccontextmanager(function))
         return function
+
+    def codecs_of(
+        self, reference: "ActivityRef[Any, Any] | WorkflowRef[Any, Any]"
+    ) -> tuple[str, ...]:
+        """Its own codecs or, if it names something of this app, that one's."""
+        registry = self.activities if isinstance(reference, ActivityRef) else self.workflows
+        if reference.codecs or isinstance(reference, Activity | Workflow):
+            return reference.codecs
+        return registry.codecs_of(reference.name, reference.version)
 
     def check(self) -> None:
         """Find the mistakes that cannot be seen until every module is imported."""

@@ -22,6 +22,9 @@ LATEST = 0
 
 
 class Named:
+    codecs: tuple[str, ...] = ()
+    """Applied to its payloads, as well as the domain's."""
+
     def __init__(self, name: str) -> None:
         self.name = check_name("name", name)
 
@@ -50,8 +53,16 @@ class ActivityRef(Named, Generic[In, Out]):
 
     local = False
 
-    def __init__(self, name: str, *, version: int = LATEST, **options: Unpack[CallOptions]) -> None:
+    def __init__(
+        self,
+        name: str,
+        *,
+        version: int = LATEST,
+        codecs: Sequence[str] = (),
+        **options: Unpack[CallOptions],
+    ) -> None:
         super().__init__(name)
+        self.codecs = _check_codecs(codecs)
         check_keywords(options, CallOptions)
         self.version = _check_version(version, least=LATEST)
         self.queue = check_queue(options.get("queue", DEFAULT_QUEUE))
@@ -62,6 +73,7 @@ class ActivityRef(Named, Generic[In, Out]):
 class ActivityKeywords(CallOptions, total=False):
     name: str
     version: int
+    codecs: Sequence[str]
     local: bool
     """Run in the decider's process. For short steps: it saves the trip to a worker."""
     process: bool
@@ -78,7 +90,8 @@ class Activity(ActivityRef[In, Out]):
         input_parameter(function, skip=0)
         options: Any = {k: v for k, v in keywords.items() if k in CallOptions.__annotations__}
         version = _check_version(keywords.get("version", 1), least=1)
-        super().__init__(keywords.get("name", function.__name__), version=version, **options)
+        name, codecs = keywords.get("name", function.__name__), keywords.get("codecs", ())
+        super().__init__(name, version=version, codecs=codecs, **options)
         self.function = self.__wrapped__ = function
         self.__doc__ = function.__doc__
         self.is_async = inspect.iscoroutinefunction(function)
@@ -98,14 +111,16 @@ class Activity(ActivityRef[In, Out]):
 class WorkflowRef(Named, Generic[In, Out]):
     """A workflow whose code is elsewhere: `WorkflowRef[Order, Receipt]("checkout")`."""
 
-    def __init__(self, name: str, *, version: int = LATEST) -> None:
+    def __init__(self, name: str, *, version: int = LATEST, codecs: Sequence[str] = ()) -> None:
         super().__init__(name)
+        self.codecs = _check_codecs(codecs)
         self.version = _check_version(version, least=LATEST)
 
 
 class WorkflowKeywords(TypedDict, total=False):
     name: str
     version: int
+    codecs: Sequence[str]
     timeout: Duration
     """For the whole run. It closes as `timed_out`."""
     failures: Sequence[type[Exception]]
@@ -125,7 +140,8 @@ class Workflow(WorkflowRef[In, Out]):
             raise ConfigurationError(f"The workflow {function.__name__} must be an async def.")
         input_parameter(function, skip=1)
         version = _check_version(keywords.get("version", 1), least=1)
-        super().__init__(keywords.get("name", function.__name__), version=version)
+        name, codecs = keywords.get("name", function.__name__), keywords.get("codecs", ())
+        super().__init__(name, version=version, codecs=codecs)
         self.function = self.__wrapped__ = function
         self.__doc__ = function.__doc__
         self.timeout_ms = timeout_ms(keywords.get("timeout"))
@@ -136,6 +152,12 @@ class Workflow(WorkflowRef[In, Out]):
     @cached_property
     def signature(self) -> Signature:
         return signature_of(self.function, skip=1)
+
+
+def _check_codecs(codecs: Sequence[str]) -> tuple[str, ...]:
+    if isinstance(codecs, str) or not all(isinstance(each, str) for each in codecs):
+        raise ConfigurationError('codecs takes a list of names, such as ["aes-gcm:pii"].')
+    return tuple(codecs)
 
 
 def _check_version(version: int, least: int) -> int:

@@ -41,6 +41,22 @@ class PayloadTooLargeError(SerializationError):
     """A value is over the size limit."""
 
 
+class CryptoError(SerializationError):
+    """A codec failed: most often, a payload was altered or sealed with another key."""
+
+
+class PayloadUnavailableError(SerializationError):
+    """This process cannot open or seal a payload now. Nothing is lost: the work waits."""
+
+
+class CodecUnavailableError(CryptoError, PayloadUnavailableError):
+    """A codec is not installed, or raised."""
+
+
+class MissingKeyError(CodecUnavailableError):
+    """A payload needs a key that this process does not have."""
+
+
 class Failure(HeadraceError):
     """Raise this to fail on purpose: it fails a run, and ends an activity's retries.
 

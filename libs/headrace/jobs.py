@@ -137,7 +137,7 @@ def define_job(app: App, job: type[Job[In, Any, Out]], keywords: JobKeywords) ->
     execute.__annotations__ = {"input": input_hint, "return": executed_type}
     finalize.__annotations__ = {"input": finalizing_type, "return": output_hint}
     run.__annotations__ = {"input": input_hint, "return": output_hint}
-    phases = {**phases, "version": rest.get("version", 1)}
+    phases = {**phases, "version": rest.get("version", 1), "codecs": rest.get("codecs", ())}
     first = app.activity(name=f"{rest['name']}.execute", **phases)(execute)
     second = app.activity(name=f"{rest['name']}.finalize", **phases)(finalize)
     workflow: Workflow[In, Out] = app.workflow(**rest)(run)

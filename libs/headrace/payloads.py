@@ -1,50 +1,164 @@
 """The one path by which users' data enters and leaves an envelope."""
 
+import copy
 import traceback
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import Any, NoReturn, Self, TypeVar
 
 from pydantic_core import from_json, to_json
 
+from headrace.blobs import MAX_BLOB_BYTES, BlobStore
+from headrace.codec_set import BLOB, GZIP, HMAC, CodecSet
 from headrace.errors import (
+    CodecUnavailableError,
+    ConfigurationError,
+    CryptoError,
     ErrorInfo,
     Failure,
     PayloadTooLargeError,
+    PayloadUnavailableError,
     ReportedError,
     SerializationError,
 )
+from headrace.keys import in_family
 from headrace.limits import MAX_ID_LENGTH, MAX_NOTE_BYTES, MAX_PAYLOAD_BYTES
+from headrace.settings import Settings
 from headrace.values import UNDECLARED, ValueType
-from headrace_schemas.common import Error, Payload
+from headrace_schemas.common import Error, Layer, Payload
 
 T = TypeVar("T")
 # JSON spends up to six bytes on a character, and a whole error must fit in MAX_NOTE_BYTES.
 _MAX_MESSAGE_LENGTH = 2_000
 _MAX_TRACEBACK_LENGTH = 6_000
 _MAX_DETAILS_BYTES = 12_000
+_TROUBLE = (CryptoError, PayloadUnavailableError)
+_MAX_LAYERS = 16
+_WITHHELD = Payload(b'{"message":"The text of this error could not be sealed, so it is left out."}')
 
 
 class Payloads:
-    """A domain's envelope: what is applied to each payload, and how large one may be."""
+    """A chain of codecs, and how large a payload may be once they are applied."""
 
-    def __init__(self, max_bytes: int = MAX_PAYLOAD_BYTES) -> None:
-        self.max_bytes = max_bytes
+    def __init__(
+        self,
+        max_bytes: int = MAX_PAYLOAD_BYTES,
+        codecs: CodecSet | None = None,
+        chain: tuple[str, ...] = (),
+        blobs: BlobStore | None = None,
+    ) -> None:
+        self.max_bytes, self.blobs = max_bytes, blobs
+        self._codecs = codecs or CodecSet()
+        self.chain = self._codecs.chain(chain)
+        self._seals = {link.codec for link in self.chain} & self._codecs.sealing
+        self._extended: dict[tuple[str, ...], Self] = {}
+        self.objection = ""
+        """Why this process must not write payloads, if it must not."""
+
+    @classmethod
+    def from_settings(cls, settings: Settings, max_bytes: int = MAX_PAYLOAD_BYTES) -> Self:
+        blobs = BlobStore(settings.blobs) if settings.blobs else None
+        return cls(max_bytes, CodecSet.from_settings(settings), settings.codecs, blobs)
+
+    @property
+    def seals(self) -> bool:
+        """Whether the chain encrypts or authenticates."""
+        return bool(self._seals)
+
+    def extended(self, names: tuple[str, ...]) -> Self:
+        """With a workflow's or an activity's own codecs, which are applied first."""
+        if not names:
+            return self
+        if names not in self._extended:
+            own = self._codecs.chain(names)
+            longer = self._extended[names] = copy.copy(self)
+            # Compression gains nothing after encryption, so the domain's goes to the front.
+            first = [link for link in self.chain[:1] if link.codec == GZIP]
+            longer.chain = tuple(dict.fromkeys((*first, *own, *self.chain)))
+            longer._seals = {link.codec for link in longer.chain} & self._codecs.sealing
+            longer._extended = {}
+        return self._extended[names]
+
+    def check(self) -> None:
+        """Find at start-up what would otherwise fail the first payload."""
+        try:
+            if self.open(self.seal(b'"trial"', MAX_NOTE_BYTES)) != b'"trial"':
+                raise CryptoError("A codec does not decode what it encodes.")
+        except SerializationError as error:
+            raise ConfigurationError(f"The codecs do not work. {error}") from None
 
     def seal(self, data: bytes, max_bytes: int = 0) -> Payload:
-        payload = Payload(data)
-        self.check_size(len(payload.data), max_bytes)
+        """`max_bytes` sets a lower limit, past which the blob store is no way out."""
+        if self.objection:
+            raise ConfigurationError(self.objection)
+        if not self.chain and len(data) <= (max_bytes or self.max_bytes):
+            return Payload(data)
+        try:
+            layers = []
+            for link in self.chain:
+                layer, codec = self._codecs.for_sealing(link)
+                data = _apply(codec.encode, link.codec, data)
+                layers.append(layer)
+            if len(data) > self.max_bytes and self.blobs is not None and not max_bytes:
+                self.check_size(len(data), MAX_BLOB_BYTES)
+                return self._put_away(self.blobs, Payload(data, tuple(layers)))
+        except _TROUBLE as error:
+            self._trouble(error)
+        self.check_size(len(data), max_bytes)
+        return Payload(data, tuple(layers))
+
+    def open(self, payload: Payload, *, until_verified: bool = False) -> bytes:
+        data = payload.data
+        if not payload.layers:
+            return data
+        try:
+            if len(payload.layers) > _MAX_LAYERS:
+                raise CryptoError(f"A payload has at most {_MAX_LAYERS} layers.")
+            for layer in reversed(payload.layers):
+                if layer.codec == BLOB:
+                    data = self._fetch(data)
+                    continue
+                codec = self._codecs.find(layer.codec, layer.key_id)
+                data = _apply(codec.decode, layer.codec, data)
+                if until_verified and layer.codec in self._codecs.sealing:
+                    break
+        except _TROUBLE as error:
+            self._trouble(error)
+        return data
+
+    def is_sealed(self, payload: Payload) -> bool:
+        """Whether it claims to be sealed as strongly as this chain seals."""
+        hmac_will_do = self._seals == {HMAC}
+        return any(
+            layer.codec in self._codecs.sealing and (hmac_will_do or layer.codec != HMAC)
+            for layer in payload.layers
+        )
+
+    def adopt(self, payload: Payload, max_bytes: int = 0) -> Payload:
+        """Bring a payload under this chain. One that is under it already is left as it is."""
+        layers = payload.layers
+        for codec, family in self.chain:
+            has = any(each.codec == codec and in_family(each.key_id, family) for each in layers)
+            # It is not worth opening a sealed payload only to compress it.
+            if not has and not (codec == GZIP and layers):
+                return self.seal(self.open(payload), max_bytes)
         return payload
 
-    def open(self, payload: Payload) -> bytes:
-        if payload.layers:
-            codec = payload.layers[-1].codec
-            raise SerializationError(f"The payload needs the codec {codec!r}, which is not known.")
-        return payload.data
+    def _put_away(self, blobs: BlobStore, payload: Payload) -> Payload:
+        return Payload(blobs.put(payload.data), (*payload.layers, Layer(BLOB)))
+
+    def _fetch(self, name: bytes) -> bytes:
+        if self.blobs is None:
+            raise PayloadUnavailableError("The payload is in a blob store: set HEADRACE_BLOBS.")
+        return self.blobs.get(name)
+
+    def _trouble(self, error: SerializationError) -> NoReturn:
+        raise error
 
     def check_size(self, size: int, max_bytes: int = 0) -> None:
         if size > (limit := max_bytes or self.max_bytes):
             raise PayloadTooLargeError(
                 f"A payload of {size:,} bytes is over the limit of {limit:,}. "
-                "Store the data elsewhere and pass a reference to it."
+                + ("Send less." if max_bytes else "Pass a reference, or set HEADRACE_BLOBS.")
             )
 
     def encode(self, value: T, kind: ValueType[T] = UNDECLARED) -> Payload:
@@ -64,7 +178,11 @@ class Payloads:
             fields["traceback"] = _printable(info.traceback[-_MAX_TRACEBACK_LENGTH:])
         if info.details is not None:
             fields["details"] = _fitting(info.details)
-        return Error(_printable(info.type[:MAX_ID_LENGTH]), self.seal(to_json(fields)))
+        try:
+            details = self.seal(to_json(fields), MAX_NOTE_BYTES)
+        except SerializationError:
+            details = _WITHHELD
+        return Error(_printable(info.type[:MAX_ID_LENGTH]), details)
 
     def error(self, type: str, message: str) -> Error:
         return self.encode_error(ErrorInfo(type, message))
@@ -77,6 +195,33 @@ class Payloads:
         except (ValueError, TypeError, KeyError):  # Workers in other languages write these too.
             return ErrorInfo(error.type, data.decode(errors="replace"))
         return ErrorInfo(error.type, message, fields.get("details"), fields.get("traceback"))
+
+    def peek_error(self, error: Error) -> ErrorInfo:
+        """As `decode_error`, but if the text cannot be read, the reason stands in for it."""
+        try:
+            return self.decode_error(error)
+        except SerializationError as problem:
+            return ErrorInfo(error.type, f"(unreadable: {problem})")
+
+
+def is_withheld(payload: Payload) -> bool:
+    return payload == _WITHHELD
+
+
+def _apply(function: Callable[[bytes], bytes], name: str, data: bytes) -> bytes:
+    """A custom codec's exception may quote what it was given, so only its type is kept."""
+    try:
+        result = function(data)
+    except Exception as error:
+        if type(getattr(function, "__self__", None)).__module__ == "headrace.codecs":
+            raise
+        kind = CryptoError if type(error) is CryptoError else CodecUnavailableError
+        problem = kind(f"The codec {name!r} raised {type(error).__name__}.")
+    else:
+        if type(result) is bytes:
+            return result
+        problem = CodecUnavailableError(f"The codec {name!r} did not return bytes.")
+    raise problem
 
 
 def describe_exception(error: BaseException) -> ErrorInfo:

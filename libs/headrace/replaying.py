@@ -12,12 +12,14 @@ from headrace.engine.journaled import INPUTS, INTENTS
 from headrace.engine.runs import Run
 from headrace.engine.state import State
 from headrace.engine.store import MemoryStore
+from headrace.envelopes import looks_wrapped
 from headrace.errors import ErrorInfo, SerializationError
 from headrace.payloads import Payloads
 from headrace.views import UNREADABLE, HistoryEvent
 from headrace.workflow.execution import CHANGED_CODE
 from headrace.workflow.launch import replayed
 from headrace.workflow.logs import silence_replays
+from headrace.workflow.payloads import WorkflowPayloads
 from headrace_schemas import events
 from headrace_schemas.common import Error, Payload
 from headrace_schemas.derive import is_record, is_union
@@ -31,7 +33,7 @@ def check_run(app: App, payloads: Payloads, run: Run, closed_as: str = "") -> Er
     if not run.begun:
         return None
     silence_replays()
-    execution = replayed(app, payloads, run, run.at, 0)
+    execution = replayed(app, WorkflowPayloads.over(payloads), run, run.at, 0)
     ending = execution.ending.status if execution.ending else "open"
     if closed_as in _DECIDED_BY_CODE and ending != closed_as:
         message = f"The run was {closed_as}, but its replay is {ending}. {CHANGED_CODE}"
@@ -82,6 +84,8 @@ def _rebuild(hint: Any, value: Any, payloads: Payloads) -> Any:
     if is_union(hint):
         return None if value is None else _rebuild(get_args(hint)[0], value, payloads)
     if hint is Payload:
+        if looks_wrapped(value):
+            raise SerializationError("The export is sealed: make it with HEADRACE_KEYS set.")
         if isinstance(value, dict) and value.keys() == {UNREADABLE}:
             raise SerializationError(f"The export lacks a payload: {value[UNREADABLE]}")
         return payloads.seal(to_json(value))

@@ -2,12 +2,13 @@
 
 import os
 import tomllib
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, ValidationError, field_validator
+from pydantic import Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import (
     BaseSettings,
     InitSettingsSource,
+    NoDecode,
     PydanticBaseSettingsSource,
     SettingsConfigDict,
     SettingsError,
@@ -22,13 +23,30 @@ _KAFKA_PREFIX = "HEADRACE_KAFKA_"
 
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
-        env_prefix="HEADRACE_", env_ignore_empty=True, toml_file="headrace.toml", frozen=True
+        env_prefix="HEADRACE_",
+        env_ignore_empty=True,
+        toml_file="headrace.toml",
+        frozen=True,
+        hide_input_in_errors=True,
     )
 
     brokers: str = "127.0.0.1:9092"
     domain: str | None = None
     api_url: str = "http://127.0.0.1:8233"
-    status_format: Literal["avro", "json"] = "avro"
+    status_format: Literal["avro", "confluent", "json"] = "avro"
+    schema_registry_url: str | None = None
+    schema_registry: dict[str, str | int | bool] = Field(default_factory=dict, repr=False)
+    """More properties for the registry's client, such as `basic.auth.user.info`."""
+    codecs: Annotated[tuple[str, ...], NoDecode] = ()
+    """The domain's chain. `none` says on purpose that there is none."""
+    keys: SecretStr | None = None
+    key_provider: Any = None
+    """A `KeyProvider`, or `module:attribute` that names one."""
+    custom_codecs: dict[str, Any] = Field(default_factory=dict)
+    """By name: a codec, a class that makes one from a key, or `module:attribute`."""
+    accept_unsealed: bool = False
+    blobs: str | None = None
+    """A folder or a URL for payloads that are too large for a record."""
     check_replays: bool = False
     """Replay each run after each step, to show at once what is not deterministic."""
     kafka: dict[str, str | int | bool] = Field(default_factory=dict, repr=False)
@@ -61,6 +79,11 @@ class Settings(BaseSettings):
                 "No domain is set: pass --domain, or set HEADRACE_DOMAIN to the app's name."
             )
         return self.domain
+
+    @field_validator("codecs", mode="before")
+    @classmethod
+    def _split_codecs(cls, names: Any) -> Any:
+        return names.replace(",", " ").split() if isinstance(names, str) else names
 
     @field_validator("domain")
     @classmethod

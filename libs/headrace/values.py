@@ -41,10 +41,11 @@ class ValueType(Generic[T]):
             reason = str(error).partition(":")[0]
             raise SerializationError(
                 f"A {type(value).__name__} cannot be written as JSON for {self.name} ({reason}). "
-                "Send JSON values, dataclasses or pydantic models, and binary data as base64."
+                "Send JSON values, dataclasses or pydantic models, "
+                "and annotate binary data as Binary."
             ) from None
         arrives = self.load(data)
-        if arrives != value and (change := next(_changes(value, arrives, "value"), None)):
+        if not _equal(arrives, value) and (change := next(_changes(value, arrives, "value"), None)):
             raise SerializationError(
                 f"A value sent as {self.name} would not arrive as it is: {change}. "
                 "Annotate the function with the value's real type, or send a plainer value."
@@ -157,14 +158,33 @@ def _fields(value: Any) -> Mapping[Any, Any] | None:
     return value if isinstance(value, Mapping) else None
 
 
+def _equal(one: Any, other: Any) -> bool:
+    try:
+        return (one == other) is True
+    except Exception:  # Arrays, for one, refuse to say.
+        return False
+
+
+def _can_compare(value: Any) -> bool:
+    """If not, the value has a serializer of its own, which must be trusted."""
+    try:
+        defines_equality = any("__eq__" in vars(kind) for kind in type(value).__mro__[:-1])
+        return defines_equality and isinstance(value == value, bool)
+    except Exception:
+        return False
+
+
 def _changes(sent: Any, arrives: Any, path: str) -> Iterator[str]:
     """Where two values differ, without quoting either."""
-    if sent == arrives:
+    if _equal(sent, arrives):
         return
     before, after = _fields(sent), _fields(arrives)
     if type(sent) is not type(arrives):
         yield f"{path} would turn from {type(sent).__name__} into {type(arrives).__name__}"
-    elif before is None or after is None or before.keys() != after.keys():
+    elif before is None or after is None:
+        if _can_compare(sent):
+            yield f"{path} would change"
+    elif before.keys() != after.keys():
         yield f"{path} would change"
     else:
         for key, item in before.items():

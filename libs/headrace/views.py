@@ -4,12 +4,14 @@ import dataclasses
 import json
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeVar
 
 import msgspec
 from pydantic import BaseModel, ConfigDict
 
-from headrace.errors import ErrorInfo, SerializationError
+from headrace.codec_set import GZIP
+from headrace.envelopes import looks_wrapped, unwrap, wrap
+from headrace.errors import ErrorInfo, PayloadUnavailableError, SerializationError
 from headrace.payloads import Payloads
 from headrace_schemas import wire
 from headrace_schemas.common import Error, Payload, Record, RunStatus, StepRef
@@ -21,6 +23,8 @@ DOMAIN_HEADER = "Headrace-Domain"
 UNREADABLE = "$unreadable"
 """The only key of the object that stands in for a payload that cannot be shown."""
 
+V = TypeVar("V", bound="View")
+_SEALED_MESSAGE = "(sealed)"
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _LAST_MS = 253_402_300_799_999  # The end of the year 9999, where `datetime` stops.
 _Show = Callable[[Payload | None, Payloads], Any]
@@ -208,22 +212,24 @@ class HistoryPage(View):
 def read_status(data: bytes, payloads: Payloads) -> StatusEvent:
     """A record of `D.status`, in Avro or JSON. Raises `SerializationError` for anything else."""
     if data[:1] == wire.MAGIC[:1]:
-        return StatusEvent.from_record(_decode(data, StatusRecord), payloads)
-    return StatusEvent.from_json(data)
+        return opened(StatusEvent.from_record(_decode(data, StatusRecord), payloads), payloads)
+    return opened(StatusEvent.from_json(data), payloads)
 
 
 def read_step(data: bytes, payloads: Payloads) -> StepEvent:
     """A record of `D.steps`, in Avro or JSON. Raises `SerializationError` for anything else."""
     if data[:1] == wire.MAGIC[:1]:
-        return StepEvent.from_record(_decode(data, StepRecord), payloads)
-    return StepEvent.from_json(data)
+        return opened(StepEvent.from_record(_decode(data, StepRecord), payloads), payloads)
+    return opened(StepEvent.from_json(data), payloads)
 
 
 def publication_json(record: StatusRecord | StepRecord, payloads: Payloads) -> bytes:
     """The record's event as one line of JSON, with users' numbers copied digit for digit."""
     if isinstance(record, StatusRecord):
-        return msgspec.json.encode(_status_fields(record, payloads, _verbatim))
-    return msgspec.json.encode(_step_fields(record, payloads, _verbatim))
+        fields = _status_fields(record, payloads, _verbatim)
+    else:
+        fields = _step_fields(record, payloads, _verbatim)
+    return msgspec.json.encode(fields | {"error": _published_error(record.error, payloads)})
 
 
 def instant(ms: int) -> datetime:
@@ -232,10 +238,16 @@ def instant(ms: int) -> datetime:
 
 def plain_value(payload: Payload | None, payloads: Payloads) -> Any:
     """Never raises: one bad payload must not hide the rest of a run."""
+    if payload is None:
+        return None
     try:
-        return None if payload is None else payloads.decode(payload)
+        value: Any = payloads.decode(payload)
+    except PayloadUnavailableError:
+        return wrap(payload)  # Whoever reads this may have the key.
     except SerializationError as error:
         return {UNREADABLE: str(error)}
+    # A user's value of the same shape is wrapped too, so that neither is taken for the other.
+    return wrap(Payload(msgspec.json.encode(value))) if looks_wrapped(value) else value
 
 
 def plain_error(error: Error | None, payloads: Payloads) -> ErrorInfo | None:
@@ -243,6 +255,8 @@ def plain_error(error: Error | None, payloads: Payloads) -> ErrorInfo | None:
         return None
     try:
         info = payloads.decode_error(error)
+    except PayloadUnavailableError:
+        return _sealed_error(error)
     except SerializationError as problem:
         return ErrorInfo(error.type, str(problem))
     # A worker in another language may send a list of frames, say.
@@ -253,9 +267,68 @@ def plain_parent(parent: StepRef | None) -> Parent | None:
     return None if parent is None else Parent(parent.workflow_id, parent.run_id, parent.step)
 
 
+def opened(view: V, payloads: Payloads) -> V:
+    """The view with what its writer left sealed opened, as far as this process can."""
+    changes = {
+        name: value
+        for name, before in view
+        if (value := _opened_field(name, before, payloads)) is not before
+    }
+    return view.model_copy(update=changes) if changes else view
+
+
+def _opened_field(name: str, value: Any, payloads: Payloads) -> Any:
+    try:
+        if looks_wrapped(value):
+            return payloads.decode(unwrap(value))
+        if isinstance(value, ErrorInfo) and _is_sealed_error(vars(value)):
+            return payloads.decode_error(Error(value.type, unwrap(value.details)))
+    except SerializationError:
+        return value
+    if isinstance(value, View):
+        return opened(value, payloads)
+    if isinstance(value, tuple) and value and isinstance(value[0], View):
+        return tuple(opened(each, payloads) for each in value)
+    if name == "fields":
+        return {key: _opened_event_field(key, each, payloads) for key, each in value.items()}
+    return value
+
+
+def _opened_event_field(name: str, value: Any, payloads: Payloads) -> Any:
+    if name == "error" and value is not None:
+        return vars(_opened_field(name, ErrorInfo(**value), payloads))
+    return _opened_field("", value, payloads)
+
+
+def _sealed_error(error: Error) -> ErrorInfo:
+    return ErrorInfo(error.type, _SEALED_MESSAGE, wrap(error.details))
+
+
+def _is_sealed_error(fields: dict[str, Any]) -> bool:
+    return fields["message"] == _SEALED_MESSAGE and looks_wrapped(fields["details"])
+
+
+def _stays_sealed(payload: Payload, payloads: Payloads) -> bool:
+    """A topic gets plain JSON only where that gives nothing away, and still fits a record."""
+    if any(layer.codec != GZIP for layer in payload.layers):
+        return True
+    try:
+        return len(payloads.open(payload)) > payloads.max_bytes
+    except SerializationError:
+        return False
+
+
+def _published_error(error: Error | None, payloads: Payloads) -> ErrorInfo | None:
+    if error is not None and _stays_sealed(error.details, payloads):
+        return _sealed_error(error)
+    return plain_error(error, payloads)
+
+
 def _verbatim(payload: Payload | None, payloads: Payloads) -> Any:
+    if payload is not None and _stays_sealed(payload, payloads):
+        return wrap(payload)
     value = plain_value(payload, payloads)
-    if payload is None or (isinstance(value, dict) and UNREADABLE in value):
+    if payload is None or looks_wrapped(value) or (isinstance(value, dict) and UNREADABLE in value):
         return value
     try:
         return msgspec.Raw(msgspec.json.format(payloads.open(payload), indent=-1))

@@ -20,3 +20,11 @@ class Checkpoint(Record):
     offset: int
     epoch: int
     number: int
+
+
+class Sealing(Record):
+    """Whether the deciders seal payloads, and since when. Its key is `sealing`."""
+
+    on: bool = False
+    since: int = 0
+    accepts_unsealed: bool = False

@@ -1,4 +1,4 @@
-"""Derive Avro schemas from the wire types. Run this module to rewrite the `.avsc` files."""
+"""Derive Avro schemas from the wire types. Run this module to rewrite what is derived."""
 
 import inspect
 import json
@@ -8,7 +8,7 @@ from typing import Annotated, Any, Union, get_args, get_origin
 
 import msgspec
 
-from headrace_schemas.catalog import Checkpoint, DomainRecord
+from headrace_schemas.catalog import Checkpoint, DomainRecord, Sealing
 from headrace_schemas.commands import Command
 from headrace_schemas.common import Record
 from headrace_schemas.history import Claim, Frame
@@ -16,6 +16,7 @@ from headrace_schemas.outputs import DeadLetter, Reply, StatusRecord, StepRecord
 
 NAMESPACE = "headrace"
 FOLDER = Path(__file__).with_name("avsc")
+ASYNCAPI = Path(__file__).with_name("asyncapi.json")
 TOP_LEVEL: tuple[type[Record], ...] = (
     *get_args(Command),
     Claim,
@@ -27,6 +28,7 @@ TOP_LEVEL: tuple[type[Record], ...] = (
     DeadLetter,
     DomainRecord,
     Checkpoint,
+    Sealing,
 )
 _PRIMITIVES = {
     type(None): "null",
@@ -91,8 +93,30 @@ def _record(record: type[Record], defined: set[str]) -> dict[str, Any]:
     return {"type": "record", "name": record.__name__, "doc": doc, "fields": fields}
 
 
-if __name__ == "__main__":
+def _main() -> None:
+    import argparse
+    import subprocess
+    import sys
+
+    from headrace_schemas.releases import release
+
+    parser = argparse.ArgumentParser("python -m headrace_schemas.derive", description=__doc__)
+    parser.add_argument("--release", type=int, metavar="N", help="also keep them as release N")
+    parser.add_argument("--replace", action="store_true", help="N exists, but has not shipped")
+    given = parser.parse_args()
+    texts = {each.__name__: schema_text(each) for each in TOP_LEVEL}
+    if given.release is not None:
+        try:
+            release(given.release, texts, replace=given.replace)
+        except ValueError as error:
+            parser.error(str(error))
     for stale in FOLDER.glob("*.avsc"):
         stale.unlink()
-    for each in TOP_LEVEL:
-        (FOLDER / f"{each.__name__}.avsc").write_text(schema_text(each))
+    for name, text in texts.items():
+        (FOLDER / f"{name}.avsc").write_text(text)
+    # The document also describes the JSON forms, which belong to a package above this one.
+    subprocess.run([sys.executable, "-m", "headrace_cli.contract.asyncapi"], check=True)
+
+
+if __name__ == "__main__":
+    _main()

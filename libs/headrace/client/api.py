@@ -11,6 +11,7 @@ from headrace.errors import (
     RunNotFoundError,
     UnavailableError,
 )
+from headrace.payloads import Payloads
 from headrace.settings import Settings
 from headrace.views import (
     DOMAIN_HEADER,
@@ -20,6 +21,7 @@ from headrace.views import (
     RunPage,
     RunSummary,
     View,
+    opened,
 )
 
 if TYPE_CHECKING:
@@ -37,6 +39,7 @@ class Api:
 
     def __init__(self, settings: Settings) -> None:
         self._url, self._domain = settings.api_url, settings.domain
+        self._payloads = Payloads.from_settings(settings)
         self._http: httpx.AsyncClient | None = None
 
     async def describe(self, workflow_id: str, run_id: str | None = None) -> RunDescription:
@@ -103,7 +106,7 @@ class Api:
                 f"Cannot reach the HTTP API at {self._url} ({cause}). {_REMEDY}"
             ) from None
         self._check(response)
-        return view.from_json(response.content)
+        return opened(view.from_json(response.content), self._payloads)
 
     def _client(self) -> httpx.AsyncClient:
         import httpx

@@ -11,6 +11,7 @@ from headrace.client.channel import Channel
 from headrace.client.handle import (
     RunHandle,
     accepted,
+    codecs_of,
     name_and_signature,
     outcome,
     request_id_or_new,
@@ -26,7 +27,6 @@ from headrace.limits import check_name, check_tags
 from headrace.options import Duration, check_keywords, milliseconds, timeout_ms
 from headrace.payloads import Payloads
 from headrace.settings import Settings
-from headrace.values import UNDECLARED
 from headrace.views import (
     HistoryEvent,
     RunDescription,
@@ -180,7 +180,9 @@ class Client:
         """Signal the id's open run, starting one with `input` first if there is none."""
         channel, (name, signature) = await self.channel(), name_and_signature(signal)
         command = _start(channel.payloads, workflow, input, options)
-        first = commands.FirstSignal(name, channel.payloads.encode(value, signature.input))
+        first = commands.FirstSignal(
+            name, channel.payloads.extended(codecs_of(workflow)).encode(value, signature.input)
+        )
         channel.payloads.check_size(len(command.input.data) + len(first.input.data))
         command.options = command.options or commands.StartOptions()
         command.options.signal = first
@@ -235,9 +237,8 @@ class Client:
         workflow: WorkflowRef[Any, Any] | None = None,
     ) -> RunHandle[Any]:
         """`workflow` gives the run's result a type."""
-        output = workflow.signature.output if workflow else UNDECLARED
         run_id = run_id and check_name("run id", run_id)
-        return RunHandle(self, check_name("workflow id", workflow_id), run_id, output)
+        return RunHandle(self, check_name("workflow id", workflow_id), run_id, workflow)
 
     async def complete_task(
         self, token: str, result: object = None, *, request_id: str | None = None
@@ -292,8 +293,7 @@ class Client:
         self, channel: Channel, workflow: Any, command: commands.Start
     ) -> RunHandle[Any]:
         reply = await accepted(channel, command)
-        output = name_and_signature(workflow)[1].output
-        return RunHandle(self, command.workflow_id, reply.run_id, output)
+        return RunHandle(self, command.workflow_id, reply.run_id, workflow)
 
 
 def _start(
@@ -305,7 +305,7 @@ def _start(
     command = commands.Start(
         uuid.uuid4().hex if workflow_id is None else check_name("workflow id", workflow_id),
         name,
-        payloads.seal(signature.dump_input(input)),
+        payloads.extended(codecs_of(workflow)).seal(signature.dump_input(input)),
         0 if isinstance(workflow, str) else workflow.version,
         request_id_or_new(options.get("request_id")),
         check_tags(options.get("tags", ())),

@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 from pydantic_core import to_json
 
 from headrace.client.channel import Channel, Request
-from headrace.definitions import In, Named, Out, Query, Signal, Update
+from headrace.definitions import In, Named, Out, Query, Signal, Update, WorkflowRef
 from headrace.engine.ids import chain_of
+from headrace.envelopes import looks_wrapped
 from headrace.errors import (
+    PayloadUnavailableError,
     RunFailedError,
     RunNotFoundError,
     RunStalledError,
@@ -22,7 +24,7 @@ from headrace.limits import check_name
 from headrace.payloads import Payloads
 from headrace.signatures import Signature
 from headrace.values import ValueType
-from headrace.views import HistoryEvent, RunDescription
+from headrace.views import UNREADABLE, HistoryEvent, RunDescription
 from headrace_schemas import commands
 from headrace_schemas.outputs import Reply
 
@@ -45,10 +47,15 @@ def name_and_signature(target: Named | str) -> tuple[str, Signature]:
     return check_name("name", target), _UNTYPED
 
 
+def codecs_of(workflow: Named | str | None) -> tuple[str, ...]:
+    """By name alone they are not known here, and the decider applies them on entry."""
+    return workflow.codecs if isinstance(workflow, Named) else ()
+
+
 async def accepted(channel: Channel, command: Request) -> Reply:
     reply = await channel.request(command)
     if reply.status == "rejected" and reply.error is not None:
-        raise rejection(channel.payloads.decode_error(reply.error))
+        raise rejection(channel.payloads.peek_error(reply.error))
     return reply
 
 
@@ -56,7 +63,7 @@ def outcome(reply: Reply, workflow_id: str, payloads: Payloads, kind: ValueType[
     if reply.result is not None:
         return payloads.decode(reply.result, kind)
     assert reply.error is not None
-    error = payloads.decode_error(reply.error)
+    error = payloads.peek_error(reply.error)
     if reply.status == "rejected":
         raise rejection(error)
     if reply.status == "stalled":
@@ -68,9 +75,16 @@ class RunHandle(Generic[Out]):
     """Follows the continue-as-new chain of `run_id` or, without one, the workflow id."""
 
     def __init__(
-        self, client: "Client", workflow_id: str, run_id: str | None, output: ValueType[Out]
+        self,
+        client: "Client",
+        workflow_id: str,
+        run_id: str | None,
+        workflow: WorkflowRef[Any, Out] | str | None,
     ) -> None:
-        self._client, self._output = client, output
+        self._client, self._codecs = client, codecs_of(workflow)
+        self._output: ValueType[Out] = (
+            name_and_signature(workflow)[1] if workflow else _UNTYPED
+        ).output
         self.workflow_id, self.run_id = workflow_id, run_id
 
     def __repr__(self) -> str:
@@ -107,7 +121,7 @@ class RunHandle(Generic[Out]):
     ) -> None:
         """Returns once the signal is in the run's history."""
         channel, (name, signature) = await self._client.channel(), name_and_signature(signal)
-        input = channel.payloads.encode(value, signature.input)
+        input = channel.payloads.extended(self._codecs).encode(value, signature.input)
         request_id = request_id_or_new(request_id)
         await accepted(
             channel, commands.Signal(self.workflow_id, name, input, self.run_id or "", request_id)
@@ -122,7 +136,7 @@ class RunHandle(Generic[Out]):
     async def query(self, query: Any, value: Any = None, /) -> Any:
         """Ask an open run. The answer reflects every command that was accepted before."""
         channel, (name, signature) = await self._client.channel(), name_and_signature(query)
-        input = channel.payloads.encode(value, signature.input)
+        input = channel.payloads.extended(self._codecs).encode(value, signature.input)
         reply = await channel.request(
             commands.Query(self.workflow_id, name, input, self.run_id or "")
         )
@@ -143,7 +157,7 @@ class RunHandle(Generic[Out]):
     ) -> Any:
         """Raises `RejectedError` if it had no effect, and `UpdateError` if its handler failed."""
         channel, (name, signature) = await self._client.channel(), name_and_signature(update)
-        input = channel.payloads.encode(value, signature.input)
+        input = channel.payloads.extended(self._codecs).encode(value, signature.input)
         request_id = request_id_or_new(request_id)
         reply = await accepted(
             channel, commands.Update(self.workflow_id, name, input, self.run_id or "", request_id)
@@ -181,13 +195,17 @@ class RunHandle(Generic[Out]):
         self, kind: type[commands.Cancel | commands.Terminate], reason: str, request_id: str | None
     ) -> None:
         channel = await self._client.channel()
-        note = channel.payloads.encode_note(reason or "")
+        note = channel.payloads.extended(self._codecs).encode_note(reason or "")
         await accepted(
             channel, kind(self.workflow_id, note, self.run_id or "", request_id_or_new(request_id))
         )
 
     def _indexed_outcome(self, run: RunDescription) -> Out:
         """For a run that closed longer ago than its decider remembers."""
+        if looks_wrapped(run.result) or (isinstance(run.result, dict) and UNREADABLE in run.result):
+            raise PayloadUnavailableError(
+                f"The result of {run.workflow_id!r} cannot be opened here."
+            )
         if run.error is None:
             return self._output.load(to_json(run.result))
         if run.status == "rejected":

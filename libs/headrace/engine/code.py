@@ -13,6 +13,7 @@ from headrace.workflow.checks import double_check
 from headrace.workflow.execution import Execution
 from headrace.workflow.launch import replayed
 from headrace.workflow.logs import silence_replays
+from headrace.workflow.payloads import PASSING_FAULTS, WorkflowPayloads
 from headrace_schemas import commands, events
 from headrace_schemas.events import Event
 
@@ -21,6 +22,9 @@ class Code:
     def __init__(self, partition: Partition) -> None:
         silence_replays()
         self._p = partition
+        self._payloads = WorkflowPayloads.over(partition.payloads)
+        self.passing_stalls: dict[str, Run] = {}
+        """Runs whose stall may end without a deployment."""
         self._live: OrderedDict[str, Execution] = OrderedDict()
 
     def wake(self, run: Run, inputs: Sequence[Event]) -> None:
@@ -29,6 +33,7 @@ class Code:
             self._run(run, inputs)
 
     def resume(self, run: Run) -> None:
+        self.passing_stalls.pop(run.run_id, None)
         self._run(run, ())
 
     def query(self, command: commands.Query) -> None:
@@ -56,6 +61,7 @@ class Code:
         waiting.answer_update(p, run.workflow_id, key, command.reply_to)
 
     def forget(self, run: Run) -> None:
+        self.passing_stalls.pop(run.run_id, None)
         if (execution := self._live.pop(run.run_id, None)) is not None:
             execution.abandon()
 
@@ -69,7 +75,7 @@ class Code:
             raise Refusal("NotBegun", "The run's start is delayed, and its code has not begun.")
         execution = self._run(run, (), keep=True) if run.stall is None else None
         if run.stall is not None:
-            reason = self._p.payloads.decode_error(run.stall)
+            reason = self._p.payloads.peek_error(run.stall)
             raise Refusal("RunStalled", f"The run is stalled: {reason}")
         if execution is None:
             raise Refusal("RunClosed", "The run has closed.")
@@ -84,7 +90,7 @@ class Code:
         p, live, environment = self._p, self._live, self._p.environment
         now = p.time_of(run)
         if (execution := live.get(run.run_id)) is None:
-            execution = live[run.run_id] = replayed(p.app, p.payloads, run, now, len(inputs))
+            execution = live[run.run_id] = replayed(p.app, self._payloads, run, now, len(inputs))
         else:
             live.move_to_end(run.run_id)
             execution.deliver(inputs, now)
@@ -114,7 +120,7 @@ class Code:
         if ending.successor is not None:
             starts.continue_as_new(p, run, ending.successor, execution.handlers.unread_signals())
         elif ending.status == "cancelled" and run.cancel_reason is not None:
-            error = requests.reason_error(p, "Cancelled", run.cancel_reason)
+            error = requests.reason_error(p, run, "Cancelled", run.cancel_reason)
             closing.close(p, run, "cancelled", error=error)
         else:
             closing.close(p, run, ending.status, ending.result, ending.error)
@@ -122,9 +128,11 @@ class Code:
     def _stall(self, run: Run, fault: ErrorInfo) -> None:
         p = self._p
         self.forget(run)
-        error = p.payloads.encode_error(fault)
+        if fault.type in PASSING_FAULTS:
+            self.passing_stalls[run.run_id] = run
+        error = p.payloads_of(run).encode_error(fault)
         if run.stall is not None:
-            before, now = p.payloads.decode_error(run.stall), p.payloads.decode_error(error)
+            before, now = p.payloads.peek_error(run.stall), p.payloads.peek_error(error)
             if (before.type, before.message) == (now.type, now.message):
                 return
         p.record(run, events.RunStalled(run.info, error))

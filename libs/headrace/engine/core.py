@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from headrace.engine import inbox
+from headrace.engine import inbox, sealing
 from headrace.engine.code import Code
 from headrace.engine.partition import Environment, Partition
 from headrace.engine.refusal import Refusal
@@ -25,6 +25,7 @@ class Core:
         self.state = state
         self._p = Partition(environment, number, state)
         self._code = Code(self._p)
+        self._has_codecs = bool(environment.payloads.chain) or self._p.has_named_codecs
         self._framed = (state.inbox_offset, state.inbox_time)
         self._stalled = deque(run for run in state.runs.values() if run.stall is not None)
         self._set_time(clock)
@@ -73,9 +74,15 @@ class Core:
         """Try this decider's code on some of the runs that were stalled. Returns if more remain."""
         self._set_time(clock)
         for _ in range(min(_RESUMES_PER_SLICE, len(self._stalled))):
-            if not (run := self._stalled.popleft()).closed:
+            if not (run := self._stalled.popleft()).closed and run.stall is not None:
                 self._code.resume(run)
                 self._settle()
+        return bool(self._stalled)
+
+    def retry_passing_stalls(self) -> bool:
+        """Queue for `resume_stalled` the runs that wait for a key or a blob. Returns if any do."""
+        if not self._stalled:
+            self._stalled += self._code.passing_stalls.values()
         return bool(self._stalled)
 
     def next_deadline(self) -> int | None:
@@ -104,14 +111,18 @@ class Core:
     def _take(self, data: bytes, *, may_hold: bool = True, relayed: bool = False) -> None:
         p, command = self._p, None
         try:
-            command = inbox.read_command(data, p.payloads)
+            command = inbox.read_command(data)
             if isinstance(command, commands.TaskReport) and command.run_id in self.state.runs:
+                if self._has_codecs:
+                    self._admit_report(command, relayed, was_held=not may_hold)
                 activities.report(p, command)
             elif isinstance(command, commands.Relayed):
                 if relayed:
                     raise Refusal("InvalidCommand", "A relayed command cannot hold another.")
                 self._take_relayed(command)
             elif not isinstance(command, commands.Tick):
+                if self._has_codecs:
+                    sealing.admit(p, command, relayed=relayed, was_held=not may_hold)
                 inbox.check(command, len(data), p.payloads)
                 if p.environment.partition_of(command.workflow_id) == p.number:
                     self._obey(command, may_hold)
@@ -119,6 +130,17 @@ class Core:
                     p.send(command)
         except Refusal as refusal:
             reject(p, data, command, refusal)
+
+    def _admit_report(self, report: commands.Report, relayed: bool, *, was_held: bool) -> None:
+        p = self._p
+        try:
+            sealing.admit(p, report, relayed=relayed, was_held=was_held)
+        except Refusal as refusal:
+            # The worker thinks that it has reported, so the step would otherwise wait for ever.
+            error = p.payloads.error(refusal.type, str(refusal))
+            identity = report.workflow_id, report.run_id, report.step, report.dispatch
+            activities.report(p, commands.TaskFailed(*identity, error))
+            raise
 
     def _take_relayed(self, message: commands.Relayed) -> None:
         expected = self.state.taken.get(message.source, 0) + 1

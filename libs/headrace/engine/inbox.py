@@ -1,11 +1,13 @@
 """Reading an inbox record, whoever wrote it, into a command that the rules can trust."""
 
+import contextlib
+
 import msgspec
 
 from headrace.engine import ids
 from headrace.engine.json_commands import read_json_command
 from headrace.engine.refusal import Refusal
-from headrace.errors import PayloadTooLargeError, SerializationError
+from headrace.errors import PayloadTooLargeError, PayloadUnavailableError, SerializationError
 from headrace.limits import (
     MAX_DURATION_MS,
     MAX_NOTE_BYTES,
@@ -20,14 +22,20 @@ from headrace_schemas.commands import Command
 from headrace_schemas.common import Error, Payload
 
 _MAX_ENVELOPE_BYTES = RECORD_OVERHEAD_BYTES // 2
+_NOT_RESOLVED = (
+    "The record has Confluent framing, but is not a command in a schema that the registry knows, "
+    "or the decider has no HEADRACE_SCHEMA_REGISTRY_URL."
+)
 _KINDS = frozenset(Command.__args__)
 
 
-def read_command(data: bytes | None, payloads: Payloads) -> Command:
+def read_command(data: bytes | None) -> Command:
     if not data:
         raise Refusal("InvalidCommand", "The record is empty: send a command as JSON or Avro.")
     if not data.startswith(wire.MAGIC):
-        return read_json_command(data, payloads)
+        if data[0] == 0 and data[1:2] != b"{":
+            raise Refusal("InvalidCommand", _NOT_RESOLVED)
+        return read_json_command(data)
     try:
         record = wire.decode_any(data)
     except wire.WireError as error:
@@ -40,8 +48,10 @@ def read_command(data: bytes | None, payloads: Payloads) -> Command:
 def check(command: commands.Addressed, size: int, payloads: Payloads) -> None:
     """Refuse what breaks a limit, so that whatever is recorded fits every later record."""
     try:
-        payloads.check_size(size, payloads.max_bytes + _MAX_ENVELOPE_BYTES)
         check_name("workflow id", command.workflow_id)
+        if size > (limit := payloads.max_bytes + _MAX_ENVELOPE_BYTES):
+            # What counts is the size in which it would be forwarded.
+            payloads.check_size(len(wire.encode(command)), limit)
         if type(command) is commands.Start:
             _check_start(command, payloads)
         elif not isinstance(command, commands.TaskReport):
@@ -84,7 +94,8 @@ def _check_fields(record: msgspec.Struct, payloads: Payloads) -> None:
             _check_optional(name.replace("_", " "), value)
         elif isinstance(value, Payload):
             payloads.check_size(len(value.data), MAX_NOTE_BYTES if name == "reason" else 0)
-            payloads.decode(value)
+            with contextlib.suppress(PayloadUnavailableError):  # Then its run stalls instead.
+                payloads.decode(value)
         elif isinstance(value, Error):
             check_name("error type", value.type)
             payloads.check_size(len(value.details.data), MAX_NOTE_BYTES)

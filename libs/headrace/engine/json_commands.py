@@ -4,18 +4,22 @@ from typing import Literal
 
 import msgspec
 from msgspec import Raw
+from pydantic_core import to_json
 
 from headrace.engine import ids
 from headrace.engine.refusal import Refusal
-from headrace.errors import ErrorInfo, PayloadTooLargeError
+from headrace.envelopes import Envelope
+from headrace.errors import ErrorInfo
 from headrace.limits import is_name
 from headrace.options import milliseconds, timeout_ms
 from headrace.payloads import Payloads
 from headrace.signatures import NULL
 from headrace_schemas import commands
-from headrace_schemas.common import Payload
+from headrace_schemas.common import Error, Payload
 
 _NULL = Raw(NULL)
+_NO_REASON = b'""'
+_PLAIN = Payloads()
 
 
 class _Fields(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
@@ -29,12 +33,14 @@ class _Command(_Fields, tag_field="type", kw_only=True):
 class _FirstSignal(_Fields):
     name: str
     input: Raw = _NULL
+    sealed_input: Envelope | None = None
 
 
 class _Start(_Command, tag="start"):
     workflow: str
     workflow_id: str
     input: Raw = _NULL
+    sealed_input: Envelope | None = None
     version: int | None = None
     tags: tuple[str, ...] | None = None
     traceparent: str | None = None
@@ -49,12 +55,14 @@ class _Signal(_Command, tag="signal"):
     workflow_id: str
     name: str
     input: Raw = _NULL
+    sealed_input: Envelope | None = None
     run_id: str | None = None
 
 
 class _Cancel(_Command, tag="cancel"):
     workflow_id: str
     reason: str | None = None
+    sealed_reason: Envelope | None = None
     run_id: str | None = None
 
 
@@ -65,11 +73,13 @@ class _Terminate(_Cancel, tag="terminate"):
 class _CompleteTask(_Command, tag="complete_task"):
     token: str
     result: Raw = _NULL
+    sealed_result: Envelope | None = None
 
 
 class _FailTask(_Command, tag="fail_task"):
     token: str
-    message: str
+    message: str = ""
+    sealed_error: Envelope | None = None
     error_type: str = "Failure"
 
 
@@ -87,9 +97,9 @@ _decode = msgspec.json.Decoder(_Any).decode
 _UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
 
 
-def read_json_command(data: bytes, payloads: Payloads) -> commands.Addressed:
+def read_json_command(data: bytes) -> commands.Addressed:
     try:
-        return _convert(_decode(data.decode("utf-8-sig")), payloads)
+        return _convert(_decode(data.decode("utf-8-sig")))
     except msgspec.ValidationError as error:
         raise Refusal("InvalidCommand", f"The JSON command is not valid: {error}.") from None
     except _UNREADABLE as error:
@@ -97,8 +107,6 @@ def read_json_command(data: bytes, payloads: Payloads) -> commands.Addressed:
         raise Refusal(
             "InvalidCommand", f"The record is neither Avro nor a JSON command: {reason}."
         ) from None
-    except PayloadTooLargeError as error:
-        raise Refusal("PayloadTooLarge", str(error)) from None
     except ValueError as error:
         raise Refusal("InvalidCommand", str(error)) from None
 
@@ -120,27 +128,42 @@ def glimpse_start(data: bytes) -> commands.Start | None:
     return start
 
 
-def _convert(given: _Any, payloads: Payloads) -> commands.Addressed:
+def _convert(given: _Any) -> commands.Addressed:
     request_id = given.request_id or ""
     if isinstance(given, _Start):
-        return _start(given, payloads)
+        return _start(given)
     if isinstance(given, _Signal):
-        value = payloads.seal(bytes(given.input))
+        value = _payload("input", given.input, given.sealed_input)
         return commands.Signal(given.workflow_id, given.name, value, given.run_id or "", request_id)
     if isinstance(given, _Cancel):
         kind = commands.Terminate if isinstance(given, _Terminate) else commands.Cancel
-        reason = payloads.encode_note(given.reason or "")
+        reason = _payload(
+            "reason",
+            Raw(to_json(given.reason) if given.reason else _NO_REASON),
+            given.sealed_reason,
+        )
         return kind(given.workflow_id, reason, given.run_id or "", request_id)
     workflow_id = ids.token_step(given.token).workflow_id
     settle = commands.SettleToken(workflow_id, given.token, request_id=request_id)
     if isinstance(given, _CompleteTask):
-        settle.result = payloads.seal(bytes(given.result))
+        settle.result = _payload("result", given.result, given.sealed_result)
+    elif given.sealed_error is not None:
+        settle.error = Error(given.error_type, given.sealed_error.payload())
     else:
-        settle.error = payloads.encode_error(ErrorInfo(given.error_type, given.message))
+        settle.error = _PLAIN.encode_error(ErrorInfo(given.error_type, given.message))
     return settle
 
 
-def _start(given: _Start, payloads: Payloads) -> commands.Start:
+def _payload(field: str, plain: Raw, sealed: Envelope | None) -> Payload:
+    """As it was sent: whether it may stay unsealed is decided later, for every format alike."""
+    if sealed is None:
+        return Payload(bytes(plain))
+    if bytes(plain) not in (NULL, _NO_REASON):
+        raise ValueError(f"Give {field} or sealed_{field}, not both.")
+    return sealed.payload()
+
+
+def _start(given: _Start) -> commands.Start:
     if not 0 <= (given.version or 0) < 2**31:
         raise ValueError("A version is a whole number from 1.")
     signal = given.signal
@@ -149,12 +172,14 @@ def _start(given: _Start, payloads: Payloads) -> commands.Start:
         given.reuse_id,
         milliseconds(given.delay or 0),
         timeout_ms(given.timeout),
-        commands.FirstSignal(signal.name, payloads.seal(bytes(signal.input))) if signal else None,
+        commands.FirstSignal(signal.name, _payload("input", signal.input, signal.sealed_input))
+        if signal
+        else None,
     )
     return commands.Start(
         given.workflow_id,
         given.workflow,
-        payloads.seal(bytes(given.input)),
+        _payload("input", given.input, given.sealed_input),
         given.version or 0,
         given.request_id or "",
         given.tags or (),

@@ -29,12 +29,18 @@ class Environment:
     cached_runs: int = 25_000
     """Suspended runs kept per partition. The rest are replayed when they next wake."""
     check_replays: bool = False
+    accept_unsealed: bool = False
+    sealed_since: int = 0
+    """When the domain began to seal its payloads."""
 
 
 class Partition:
     def __init__(self, environment: Environment, number: int, state: State) -> None:
         self.environment = environment
         self.app, self.payloads = environment.app, environment.payloads
+        self.has_named_codecs = any(
+            each.codecs for each in (*self.app.workflows, *self.app.activities)
+        )
         self.number = number
         self.state = state
         self.now = 0
@@ -53,6 +59,11 @@ class Partition:
     def cut_frame(self) -> Frame:
         entries, self._entries, self._decision = self._entries, [], None
         return Frame(self.state.inbox_offset, self.state.inbox_time, entries)
+
+    def payloads_of(self, run: Run) -> Payloads:
+        return self.payloads.extended(
+            self.app.workflows.codecs_of(run.info.workflow, run.info.version)
+        )
 
     def time_of(self, run: Run) -> int:
         """The time of the run's next event, from which its deadlines count."""

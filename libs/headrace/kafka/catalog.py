@@ -10,13 +10,17 @@ from headrace.kafka.clients import REQUEST_SECONDS, Connection
 from headrace.kafka.sender import Outgoing
 from headrace.kafka.topics import Topics
 from headrace_schemas import wire
-from headrace_schemas.catalog import Checkpoint, DomainRecord
+from headrace_schemas.catalog import Checkpoint, DomainRecord, Sealing
 
-_DOMAIN_KEY = b"domain"
+_DOMAIN_KEY, _SEALING_KEY = b"domain", b"sealing"
 
 
 def domain_record(topics: Topics, record: DomainRecord) -> Outgoing:
     return Outgoing(topics.catalog, wire.encode(record), _DOMAIN_KEY, 0)
+
+
+def sealing_record(topics: Topics, sealing: Sealing) -> Outgoing:
+    return Outgoing(topics.catalog, wire.encode(sealing), _SEALING_KEY, 0)
 
 
 def checkpoint_record(topics: Topics, reader: str, partition: int, cursor: Cursor) -> Outgoing:
@@ -52,6 +56,9 @@ class Catalog:
 
     def domain(self) -> DomainRecord | None:
         return self._get(_DOMAIN_KEY, DomainRecord)
+
+    def sealing(self) -> Sealing:
+        return self._get(_SEALING_KEY, Sealing) or Sealing()
 
     def cursor(self, reader: str, partition: int) -> Cursor:
         found = self._get(_cursor_key(reader, partition), Checkpoint)

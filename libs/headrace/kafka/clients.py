@@ -16,7 +16,8 @@ log = logging.getLogger(__name__)
 C = TypeVar("C")
 
 REQUEST_SECONDS = 5.0
-MAX_RECORD_BYTES = MAX_PAYLOAD_BYTES + RECORD_OVERHEAD_BYTES
+# JSON carries a sealed payload in base64, which is a third longer.
+MAX_RECORD_BYTES = (MAX_PAYLOAD_BYTES + RECORD_OVERHEAD_BYTES) * 4 // 3 + 1
 _SECONDS_BETWEEN_WARNINGS = 30
 
 _TUNING = {

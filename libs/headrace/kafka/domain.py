@@ -9,6 +9,7 @@ from typing import TypeVar
 from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import ClusterMetadata, ConfigResource, ResourceType
 
+from headrace.codec_set import NONE
 from headrace.errors import ConfigurationError
 from headrace.kafka import safety
 from headrace.kafka.catalog import Catalog
@@ -18,7 +19,7 @@ from headrace.kafka.topics import Topics
 from headrace.payloads import Payloads
 from headrace.settings import Settings
 from headrace_schemas import WIRE_VERSION
-from headrace_schemas.catalog import DomainRecord
+from headrace_schemas.catalog import DomainRecord, Sealing
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -34,6 +35,7 @@ class Domain:
     topics: Topics
     record: DomainRecord
     payloads: Payloads
+    sealing: Sealing
 
     @property
     def settings(self) -> Settings:
@@ -59,6 +61,7 @@ def open_for_service(
     settings: Settings, stopping: threading.Event, queues: Iterable[str] = ()
 ) -> Domain:
     """Waits out an outage, and refuses a domain that could lose data or misread time."""
+    Payloads.from_settings(settings)  # A bad key must not wait for Kafka to be noticed.
     connection = Connection(settings)
     connection.warns = True
 
@@ -128,17 +131,17 @@ def verify(domain: Domain, cluster: ClusterMetadata, queues: Iterable[str]) -> N
 def _find(connection: Connection) -> tuple[Domain, ClusterMetadata]:
     topics = Topics(connection.settings.require_domain())
     cluster = connection.admin.list_topics(timeout=REQUEST_SECONDS)
-    record = Catalog(connection, topics).domain() if topics.catalog in cluster.topics else None
-    if record is None:
+    catalog = Catalog(connection, topics) if topics.catalog in cluster.topics else None
+    if catalog is None or (record := catalog.domain()) is None:
         raise ConfigurationError(
             f"There is no domain {topics.domain!r} on {connection.settings.brokers}. "
             "Check the name, or create it with `headrace init APP`."
         )
-    return checked_domain(connection, cluster, record), cluster
+    return checked_domain(connection, cluster, record, catalog.sealing()), cluster
 
 
 def checked_domain(
-    connection: Connection, cluster: ClusterMetadata, record: DomainRecord
+    connection: Connection, cluster: ClusterMetadata, record: DomainRecord, sealing: Sealing
 ) -> Domain:
     topics = Topics(connection.settings.require_domain())
     if record.cluster_id != cluster.cluster_id:
@@ -153,4 +156,12 @@ def checked_domain(
             f"{record.partitioner} hash, and this release has {WIRE_VERSION} and {PARTITIONER}. "
             "Upgrade Headrace."
         )
-    return Domain(connection, topics, record, Payloads(record.max_payload_bytes))
+    settings = connection.settings
+    payloads = Payloads.from_settings(settings, record.max_payload_bytes)
+    on_purpose = sealing.accepts_unsealed or NONE in settings.codecs
+    if sealing.on and not payloads.seals and not on_purpose:
+        payloads.objection = (
+            f"The domain {topics.domain!r} seals its payloads, and this process would write them "
+            "in the clear. Set HEADRACE_CODECS and HEADRACE_KEYS as the decider has them."
+        )
+    return Domain(connection, topics, record, payloads, sealing)

@@ -11,7 +11,7 @@ from confluent_kafka.cimpl import NewTopic
 from headrace.engine.log import CHUNK_BYTES
 from headrace.errors import ConfigurationError
 from headrace.kafka import safety
-from headrace.kafka.catalog import Catalog, domain_record
+from headrace.kafka.catalog import Catalog, domain_record, sealing_record
 from headrace.kafka.clients import MAX_RECORD_BYTES, REQUEST_SECONDS, Connection
 from headrace.kafka.domain import (
     PARTITIONER,
@@ -25,7 +25,7 @@ from headrace.kafka.topics import Topics
 from headrace.limits import RECORD_OVERHEAD_BYTES, check_queue
 from headrace.settings import Settings
 from headrace_schemas import WIRE_VERSION
-from headrace_schemas.catalog import DomainRecord
+from headrace_schemas.catalog import DomainRecord, Sealing
 
 DEFAULT_PARTITIONS = 4
 _HOUR_MS = 3_600_000
@@ -72,9 +72,12 @@ def _provision(
         wire_version=WIRE_VERSION,
         max_payload_bytes=_payload_limit(connection, names),
     )
-    verify(checked_domain(connection, cluster, known), cluster, queues)
+    domain = checked_domain(connection, cluster, known, Sealing())
+    verify(domain, cluster, queues)
     if record is None:
-        for failed in Sender(connection).send([domain_record(topics, known)]):
+        sealing = Sealing(domain.payloads.seals, 0, connection.settings.accept_unsealed)
+        first = [sealing_record(topics, sealing), domain_record(topics, known)]
+        for failed in Sender(connection).send(first):
             raise ConfigurationError(f"Cannot write to {topics.catalog}: {failed.error}")
     return created
 
@@ -154,4 +157,4 @@ def _payload_limit(connection: Connection, names: list[str]) -> int:
         raise ConfigurationError(
             f"{smallest} has max.message.bytes={sizes[smallest]}: set it to at least 1 MiB."
         )
-    return min(MAX_RECORD_BYTES, sizes[smallest]) - RECORD_OVERHEAD_BYTES
+    return min(MAX_RECORD_BYTES, sizes[smallest]) * 3 // 4 - RECORD_OVERHEAD_BYTES

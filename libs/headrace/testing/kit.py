@@ -69,6 +69,7 @@ class Kit:
     With `skip_time`, the clock jumps to the next deadline whenever the client waits and no activity
     is running. `check_replays` stalls a run that is not deterministic, naming the line.
     `always_replay` keeps no run in memory between its events. `lifespans=False` skips the app's.
+    Of `settings`, the kit takes the codecs, the keys and the blob store.
     """
 
     def __init__(
@@ -79,11 +80,12 @@ class Kit:
         check_replays: bool = True,
         always_replay: bool = False,
         lifespans: bool = True,
-        payloads: Payloads | None = None,
+        settings: Settings | None = None,
     ) -> None:
         app.check()
+        settings = settings or Settings.model_construct()
         self.skip_time = skip_time
-        self._loop, self._payloads = asyncio.get_running_loop(), payloads or Payloads()
+        self._loop, self._payloads = asyncio.get_running_loop(), Payloads.from_settings(settings)
         self._mocks, self._record = Mocks(app, lifespans), Record(self._payloads)
         self._channel = _Channel(self._payloads, self._submit)
         self.client: Client = _Client(app, self._channel, self._record)
@@ -100,6 +102,7 @@ class Kit:
             self._consider_skipping,
             check_replays=check_replays,
             always_replay=always_replay,
+            accept_unsealed=settings.accept_unsealed,
         )
         self._ready, self._closing = asyncio.Event(), asyncio.Event()
         self._early_attempts: list[Attempt] = []
@@ -224,7 +227,7 @@ class Kit:
         if isinstance(effect, Reply):
             (self._runner if effect.to.startswith(_WORKER) else self._channel).hear([effect])
         elif isinstance(effect, DeadLetter):
-            self.rejections.append(self._payloads.decode_error(effect.error))
+            self.rejections.append(self._payloads.peek_error(effect.error))
         elif isinstance(effect, Task):
             attempt = Attempt(effect)
             if (reason := self._obstacle(effect)) is not None:

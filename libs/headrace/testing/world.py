@@ -35,6 +35,7 @@ class World:
         *,
         check_replays: bool,
         always_replay: bool,
+        accept_unsealed: bool,
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self._on_frame, self._on_effect, self._on_quiet = on_frame, on_effect, on_quiet
@@ -45,6 +46,7 @@ class World:
             self.partition_of,
             0 if always_replay else Environment.cached_runs,
             check_replays,
+            accept_unsealed,
         )
         self._clock_offset = time.time() - time.monotonic()
         self._inbox: deque[tuple[int, int, bytes]] = deque()

@@ -16,7 +16,7 @@ from headrace.app import App
 from headrace.definitions import Activity
 from headrace.engine import ids
 from headrace.engine.deadlines import LEASE_MS
-from headrace.errors import Failure, RetryAfter
+from headrace.errors import Failure, PayloadUnavailableError, RetryAfter, SerializationError
 from headrace.options import timeout_ms
 from headrace.payloads import Payloads, describe_exception
 from headrace.worker.executor import Executor
@@ -211,7 +211,7 @@ class Runner:
         if activity.task_token:
             token = ids.new_token(StepRef(task.workflow_id, task.run_id, task.step))
             attempt.token_hash = ids.token_hash(token)
-        attempt.context = ActivityContext(task, self._payloads, token)
+        attempt.context = ActivityContext(task, self._payloads.extended(activity.codecs), token)
         attempt.holder = f"{self._prefix}{next(self._numbers)}"
         if token or time.time() >= attempt.ask_after:
             self._send_lease(attempt, time.monotonic())
@@ -240,9 +240,16 @@ class Runner:
         self._free_slot(attempt)
 
     async def _outcome(self, activity: Activity[Any, Any], attempt: Attempt) -> commands.Report:
-        payloads, signature, retryable = self._payloads, activity.signature, False
+        payloads, signature = self._payloads.extended(activity.codecs), activity.signature
         try:
-            arguments = signature.arguments(payloads.open(attempt.task.input))
+            input = payloads.open(attempt.task.input)
+            if attempt.task.progress is not None:
+                payloads.open(attempt.task.progress)
+        except SerializationError as error:  # Another worker may have the key.
+            return commands.TaskReturned(*attempt.identity, str(error))
+        retryable = False
+        try:
+            arguments = signature.arguments(input)
             if attempt.told_to_stop:
                 raise asyncio.CancelledError
             retryable = True
@@ -254,21 +261,30 @@ class Runner:
         except CompleteLater:
             if attempt.token_hash:
                 return commands.TaskDeferred(*attempt.identity)
-            error = Failure(f"Declare {activity.name} with task_token=True to complete it later.")
-            return self._failure(attempt, error, retryable=False)
+            mistake = Failure(f"Declare {activity.name} with task_token=True to complete it later.")
+            return self._failure(attempt, payloads, mistake, retryable=False)
         except BaseException as error:
-            return self._failure(attempt, error, retryable and not isinstance(error, Failure))
+            passing = isinstance(error, PayloadUnavailableError)
+            retryable = passing or (retryable and not isinstance(error, Failure))
+            return self._failure(attempt, payloads, error, retryable)
 
-    def _failure(self, attempt: Attempt, error: BaseException, retryable: bool) -> commands.Report:
+    def _failure(
+        self, attempt: Attempt, payloads: Payloads, error: BaseException, retryable: bool
+    ) -> commands.Report:
         task, info = attempt.task, describe_exception(error)
         if not attempt.told_to_stop:
             log.warning(
                 "Attempt %d of %s failed for %r: %r",
-                *(task.attempt, task.activity, task.workflow_id, str(info)[:300]),
+                *(
+                    task.attempt,
+                    task.activity,
+                    task.workflow_id,
+                    info.type if payloads.seals else str(info)[:300],
+                ),
             )
         return commands.TaskFailed(
             *attempt.identity,
-            self._payloads.encode_error(info),
+            payloads.encode_error(info),
             retryable,
             timeout_ms(error.seconds) if isinstance(error, RetryAfter) else 0,
             tuple(kind.__name__ for kind in type(error).__mro__[:-2]),

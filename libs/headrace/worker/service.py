@@ -74,6 +74,10 @@ class Worker:
 
     async def _serve(self, domain: Domain) -> None:
         loop = asyncio.get_running_loop()
+        # A call can send any activity to any queue, so a key that one lacks only hands it back.
+        domain.payloads.check()
+        for activity in self._app.activities:
+            domain.payloads.extended(activity.codecs)
 
         def hear(replies: list[Reply]) -> None:
             loop.call_soon_threadsafe(runner.hear, replies)

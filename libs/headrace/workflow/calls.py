@@ -63,7 +63,7 @@ class ActivityCall:
 
     def begin(self, input: Any, on_end: OnEnd) -> int:
         execution, activity = self._execution, self._activity
-        payload = execution.payloads.seal(activity.signature.dump_input(input))
+        payload = execution.payloads_for(activity).seal(activity.signature.dump_input(input))
         step = execution.next_step()
         event = events.ActivityScheduled(
             step, activity.name, activity.version, self._queue, payload, self._options
@@ -102,7 +102,7 @@ class ChildCall:
 
     def request(self, input: Any, on_event: OnEnd, *, acknowledged: bool) -> events.ChildRequested:
         execution, workflow = self._execution, self._workflow
-        payload = execution.payloads.seal(workflow.signature.dump_input(input))
+        payload = execution.payloads_for(workflow).seal(workflow.signature.dump_input(input))
         if (workflow_id := self._options.get("workflow_id")) is not None:
             # An illegal id is left for the child's partition, which fails just this step.
             workflow_id = workflow_id[: MAX_ID_LENGTH + 1].encode(errors="replace").decode()

@@ -7,7 +7,7 @@ from typing import Any
 
 from headrace.app import App
 from headrace.engine.runs import Run
-from headrace.errors import ErrorInfo
+from headrace.errors import ErrorInfo, SerializationError
 from headrace.workflow import frames, matching
 from headrace.workflow.execution import Execution
 from headrace.workflow.launch import replay
@@ -42,7 +42,7 @@ def double_check(app: App, run: Run, execution: Execution) -> ErrorInfo | None:
     if run.inputs < execution.next_check and execution.ending is None:
         return None
     execution.next_check = run.inputs * 2 if run.inputs > _ALWAYS_CHECKED_INPUTS else 0
-    shadow = Execution(run, execution.payloads)
+    shadow = Execution(app, run, execution.domain_payloads)
     shadow.is_shadow, shadow.mismatch_advice = True, _ADVICE
     profiler = sys.getprofile()
     sys.setprofile(_tripwire)
@@ -66,7 +66,10 @@ def _surplus(app: App, live: Execution, shadow: Execution) -> str | None:
         return "The run and its replay did not end alike"
     workflow, payloads = app.workflows.find(live.info.workflow, live.info.version), live.payloads
     if workflow and one and other and one.result and other.result:
-        results = payloads.open(one.result), payloads.open(other.result)
+        try:
+            results = payloads.open(one.result), payloads.open(other.result)
+        except SerializationError:
+            return None
         if not workflow.signature.output.equal(*results):
             return f"{workflow.name} returned another result on replay"
     return None

@@ -343,7 +343,9 @@ class Context:
             raise LookupError(f"{workflow.name} is not a workflow of this app.")
         data = workflow.signature.dump_input(input)
         found.signature.arguments(data)
-        start = Start(self.workflow_id, found.name, execution.payloads.seal(data), found.version)
+        start = Start(
+            self.workflow_id, found.name, execution.payloads_for(found).seal(data), found.version
+        )
         execution.end(Ending("continued", successor=start))
         raise Halt
 

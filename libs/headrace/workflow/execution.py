@@ -8,6 +8,8 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from headrace.app import App
+from headrace.definitions import ActivityRef, WorkflowRef
 from headrace.engine.runs import Run
 from headrace.errors import ErrorInfo, Failure, ReportedError
 from headrace.limits import MAX_OPEN_STEPS
@@ -40,9 +42,12 @@ class Ending:
 
 
 class Execution:
-    def __init__(self, run: Run, payloads: Payloads) -> None:
+    def __init__(self, app: App, run: Run, payloads: Payloads) -> None:
         self.workflow_id, self.run_id, self.info = run.workflow_id, run.run_id, run.info
-        self.payloads = payloads
+        self.app, self.domain_payloads = app, payloads
+        self.payloads = payloads.extended(
+            app.workflows.codecs_of(run.info.workflow, run.info.version)
+        )
         self.loop = WorkflowLoop(self)  # type: ignore[abstract]
         self.main: asyncio.Task[Any] | None = None
         self.started_at = self.now = 0
@@ -74,6 +79,15 @@ class Execution:
     @functools.cached_property
     def seed(self) -> int:
         return int.from_bytes(hashlib.blake2b(self.run_id.encode(), digest_size=16).digest())
+
+    @property
+    def is_comparing(self) -> bool:
+        """Whether the next thing that the code asks for will be checked, and not recorded."""
+        return self._expected is not None or self.is_shadow or self.abandoned
+
+    def payloads_for(self, reference: "ActivityRef[Any, Any] | WorkflowRef[Any, Any]") -> Payloads:
+        """A step's input has the codecs of what it is for, not those of this workflow."""
+        return self.domain_payloads.extended(self.app.codecs_of(reference))
 
     # What the engine calls.
 

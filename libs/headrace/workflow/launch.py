@@ -16,7 +16,7 @@ from headrace_schemas.events import Event
 
 def replayed(app: App, payloads: Payloads, run: Run, now: int, new_inputs: int) -> Execution:
     """`new_inputs` counts those at the end of the run's journal that its code has never seen."""
-    execution = Execution(run, payloads)
+    execution = Execution(app, run, payloads)
     execution.decision_time = now
     replay(app, run, execution, new_inputs)
     return execution

@@ -21,6 +21,7 @@ _SLICE = 256
 _MOST_SLICES_PER_FRAME = 8
 _MOST_BYTES_PER_FRAME = 8 * 2**20
 _TICK_PATIENCE_MS = 1000
+_STALL_RETRY_MS = 10_000
 
 
 class InboxRecord(NamedTuple):
@@ -75,7 +76,7 @@ class Epoch:
         self._unconfirmed: deque[tuple[int, Frame]] = deque()
         self._acknowledged = 0
         self._following = False
-        self._has_stalled_runs = True
+        self._has_stalled_runs, self._retry_stalls_at = True, 0
         self._drafted_slices = self._drafted_bytes = 0
         self._ticked, self._no_tick_before = False, 0
         self._local_attempts: set[tuple[str, int, int]] = set()
@@ -131,6 +132,9 @@ class Epoch:
         if core is None or self.stage is not Stage.SERVING or self._is_draft_full():
             return False
         clock = self._port.clock()
+        if clock >= self._retry_stalls_at:
+            self._retry_stalls_at = clock + _STALL_RETRY_MS
+            self._has_stalled_runs = core.retry_passing_stalls()
         if self._has_stalled_runs:
             self._has_stalled_runs = core.resume_stalled(clock)
         if self.backlog:

@@ -29,6 +29,7 @@ from headrace_decider.epoch import Epoch, Stage
 from headrace_decider.local import LocalSteps
 from headrace_decider.readers import HistoryReader, InboxReader
 from headrace_decider.scratch import ScratchFile
+from headrace_decider.sealing import declare_sealing
 from headrace_schemas import wire
 from headrace_schemas.commands import Report, Tick
 from headrace_schemas.outputs import Reply, Task
@@ -275,6 +276,8 @@ def serve(app: App, settings: Settings, data: Path) -> None:
             domain.record.domain_id,
             partitioner(domain.partitions),
             check_replays=settings.check_replays,
+            accept_unsealed=settings.accept_unsealed,
+            sealed_since=declare_sealing(app, domain).since,
         )
         decider = Decider(environment, domain, data)
         tune_interpreter()

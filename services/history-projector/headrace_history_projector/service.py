@@ -33,7 +33,7 @@ def serve(settings: Settings, data: Path, host: str, port: int) -> None:
     with ExitStack() as held:
         listener = held.enter_context(listen(host, port))
         engine = held.enter_context(open_index(data))
-        reader = IndexReader(engine, Payloads())
+        reader = IndexReader(engine, Payloads.from_settings(settings))
         api = build_api(reader, progress, settings.require_domain(), host_names(host))
         held.enter_context(serving(api, listener))
         log.info("The HTTP API is on port %d of %s.", port, host)

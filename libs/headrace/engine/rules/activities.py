@@ -1,5 +1,6 @@
 """An activity is tried until one outcome counts, and only one does."""
 
+import contextlib
 import hmac
 import math
 import zlib
@@ -9,7 +10,7 @@ from headrace.engine.outgoing import LOCAL, needs_permission, task_for
 from headrace.engine.partition import Partition
 from headrace.engine.refusal import Refusal
 from headrace.engine.runs import ActivityStep, Limit, Phase, Run
-from headrace.errors import PayloadTooLargeError, SerializationError
+from headrace.errors import PayloadTooLargeError, PayloadUnavailableError, SerializationError
 from headrace.limits import MAX_DURATION_MS, MAX_NOTE_BYTES, is_name
 from headrace.signatures import NULL
 from headrace_schemas import commands, events
@@ -60,6 +61,8 @@ def settle_token(p: Partition, command: commands.SettleToken) -> None:
         if (activity := p.app.activities.find(step.call.activity, step.call.version)) is not None:
             try:
                 p.payloads.decode(result, activity.signature.output)
+            except PayloadUnavailableError:
+                pass  # The run stalls until it can read the result.
             except SerializationError as error:
                 raise Refusal("InvalidInput", str(error)) from None
         _complete(p, run, step, result)
@@ -233,6 +236,8 @@ def _dispatch(p: Partition, run: Run, step: ActivityStep) -> None:
     p.record(run, events.AttemptDispatched(step.call.step, attempt))
     task = task_for(run.workflow_id, run.run_id, step.call, run.at)
     task.attempt, task.dispatch, task.progress = attempt, step.dispatch, step.progress
+    with contextlib.suppress(SerializationError):  # Codecs may have been turned on since.
+        task.input = p.payloads.adopt(task.input)
     # It may be this task that killed the last worker, and then it must use up its attempts.
     task.lease_first = task.lease_first or task.queue != LOCAL
     p.add(task)

@@ -1,9 +1,12 @@
 """Closing a run, and all that hangs on it: callers, attempts, children and mitigation."""
 
+import dataclasses
+
 from headrace.engine import ids
 from headrace.engine.partition import Partition
 from headrace.engine.rules import activities
 from headrace.engine.runs import ActivityStep, ChildStep, Run
+from headrace.errors import ErrorInfo, SerializationError
 from headrace.mishap import Mishap, RunId
 from headrace_schemas import events
 from headrace_schemas.commands import Cancel, Start, Terminate, Update
@@ -69,7 +72,7 @@ def _apply_close_policy(p: Partition, step: ChildStep, status: ClosingStatus) ->
 def _mitigate(
     p: Partition, run: Run, status: str, error: Error, children: list[events.ChildRequested]
 ) -> None:
-    reason = p.payloads.decode_error(error)
+    reason = p.payloads.peek_error(error)
     mishap = Mishap(
         run.workflow_id, run.run_id, run.info.workflow, status, reason, [], len(children)
     )
@@ -80,5 +83,8 @@ def _mitigate(
         if room > 0:
             mishap.open_children.append(RunId(child.workflow_id, child.run_id))
     workflow_id = ids.derived_id(run.workflow_id, run.run_id, "mitigation")
-    value = p.payloads.encode(mishap)
+    try:
+        value = p.payloads_of(run).encode(mishap)
+    except SerializationError:  # A codec may refuse the reason's text. The mitigation must start.
+        value = p.payloads.encode(dataclasses.replace(mishap, reason=ErrorInfo(error.type, "")))
     p.send(Start(workflow_id, run.options.mitigation, value, 0, run.run_id, run.info.tags))

@@ -4,20 +4,22 @@ from headrace.engine import ids
 from headrace.engine.json_commands import glimpse_start
 from headrace.engine.partition import Partition
 from headrace.engine.refusal import Refusal
+from headrace.engine.sealing import payloads_for
+from headrace.errors import SerializationError
 from headrace.limits import MAX_ID_LENGTH, MAX_TAGS, is_name
 from headrace_schemas.commands import Await, Query, Start
-from headrace_schemas.common import Error, Record, RunInfo
+from headrace_schemas.common import Error, Payload, Record, RunInfo
 from headrace_schemas.outputs import DeadLetter
 
 # Leaves room for codecs that lengthen what they are given.
-_HEADROOM_BYTES = 4096
+_HEADROOM_BYTES = 8192
 
 
 def reject(
     p: Partition, data: bytes, command: Record | None, refusal: Refusal, run_id: str = ""
 ) -> None:
-    error = p.payloads.error(refusal.type, str(refusal))
     command = command or glimpse_start(data)
+    error = payloads_for(p, command).error(refusal.type, str(refusal))
     run_id = run_id or (p.new_run_id() if isinstance(command, Start) else "")
     # A question that cannot be answered loses nothing.
     if not isinstance(command, Await | Query):
@@ -31,13 +33,17 @@ def dead_letter(
     p: Partition, data: bytes, command: Record | None, error: Error, run_id: str = ""
 ) -> None:
     room = p.payloads.max_bytes - _HEADROOM_BYTES
+    try:
+        record = payloads_for(p, command).seal(data[:room], p.payloads.max_bytes)
+    except SerializationError:
+        record, room = Payload(b""), 0  # The letter still says where in the inbox it is.
     letter = DeadLetter(
         partition=p.number,
         offset=p.state.inbox_offset,
         at=p.now,
         workflow_id=_legible(getattr(command, "workflow_id", "")),
         error=error,
-        record=p.payloads.seal(data[:room]),
+        record=record,
         truncated=len(data) > room,
     )
     if isinstance(command, Start):

@@ -8,6 +8,7 @@ from headrace.engine.refusal import Refusal
 from headrace.engine.rules import closing, waiting
 from headrace.engine.rules.rejections import reject
 from headrace.engine.runs import Run
+from headrace.errors import SerializationError
 from headrace.limits import shown
 from headrace_schemas import events, wire
 from headrace_schemas.commands import Cancel, Query, Signal, Terminate, Update
@@ -43,11 +44,15 @@ def stop(p: Partition, command: Cancel | Terminate) -> None:
         else:
             raise waiting.NotFound(workflow_id, run_id)
     elif isinstance(command, Terminate):
-        closing.close(p, run, "terminated", error=reason_error(p, "Terminated", command.reason))
+        closing.close(
+            p, run, "terminated", error=reason_error(p, run, "Terminated", command.reason)
+        )
     elif run.cancel_reason is None:
         p.record(run, events.CancelRequested(command.reason, command.request_id))
         if not run.begun:
-            closing.close(p, run, "cancelled", error=reason_error(p, "Cancelled", command.reason))
+            closing.close(
+                p, run, "cancelled", error=reason_error(p, run, "Cancelled", command.reason)
+            )
     p.remember(command, run.run_id if run else run_id)
     p.reply(command.reply_to, run.run_id if run else run_id)
 
@@ -70,8 +75,12 @@ def target(p: Partition, command: Signal | Query | Update) -> Run:
     raise waiting.NotFound(workflow_id, run_id)
 
 
-def reason_error(p: Partition, type: str, reason: Payload) -> Error:
-    return p.payloads.error(type, str(p.payloads.decode(reason) or ""))
+def reason_error(p: Partition, run: Run, type: str, reason: Payload) -> Error:
+    try:
+        text = str(p.payloads.decode(reason) or "")
+    except SerializationError as error:
+        text = f"(unreadable: {error})"
+    return p.payloads_of(run).error(type, text)
 
 
 def _is_repeat(p: Partition, command: Signal | Cancel | Terminate) -> bool:

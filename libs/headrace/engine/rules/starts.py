@@ -9,7 +9,7 @@ from headrace.engine.refusal import Refusal
 from headrace.engine.rules import closing, waiting
 from headrace.engine.runs import DEFAULT_RUN_OPTIONS, Run
 from headrace.engine.state import NO_RUN
-from headrace.errors import SerializationError
+from headrace.errors import PayloadUnavailableError, SerializationError
 from headrace.limits import shown
 from headrace_schemas import events
 from headrace_schemas.commands import Start, StartOptions
@@ -94,15 +94,22 @@ def _definition(p: Partition, command: Start) -> AnyWorkflow:
         )
     try:
         workflow.signature.arguments(p.payloads.open(command.input))
+    except PayloadUnavailableError:
+        pass  # The run begins stalled, and goes on once its key or its blob is here.
     except SerializationError as error:
         raise Refusal("InvalidInput", f"Bad input for {workflow.name}. {error}") from None
     return workflow
 
 
 def _same_input(p: Partition, command: Start, workflow: AnyWorkflow, other: Payload | None) -> bool:
-    return other is not None and workflow.signature.input.equal(
-        p.payloads.open(command.input), p.payloads.open(other)
-    )
+    if other is None or other == command.input:
+        return other is not None
+    try:
+        return workflow.signature.input.equal(
+            p.payloads.open(command.input), p.payloads.open(other)
+        )
+    except SerializationError:
+        return False
 
 
 def _joins(p: Partition, command: Start, workflow: AnyWorkflow, run: Run, anonymous: bool) -> bool:

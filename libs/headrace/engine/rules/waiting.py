@@ -1,12 +1,15 @@
 """Answering callers who wait for a run, or ask what became of a request."""
 
 from headrace.engine import ids
+from headrace.engine.memory import Outcome
 from headrace.engine.partition import Partition
 from headrace.engine.refusal import Refusal
 from headrace.engine.runs import Run
+from headrace.errors import SerializationError
 from headrace.limits import shown
 from headrace_schemas import wire
 from headrace_schemas.commands import Await, Start
+from headrace_schemas.common import Error
 from headrace_schemas.history import Waiting
 
 
@@ -75,6 +78,8 @@ def answer(p: Partition, workflow_id: str, run_id: str, reply_to: str, result_to
         _wait_in_queue(p, Await(workflow_id, run_id, result_to=result_to))
     elif (closed := p.state.memory.closed(workflow_id, run_id)) is not None:
         outcome = p.state.memory.outcome(closed.outcome)
+        if p.payloads.seals and ids.addressed_step(result_to):
+            outcome = _sealed(p, outcome)
         p.reply(reply_to, closed.run_id)
         p.reply(result_to, closed.run_id, outcome.status, outcome.result, outcome.error)
     else:
@@ -100,6 +105,19 @@ def tell_of_stall(p: Partition, run: Run, address: str) -> None:
     """Only clients are told. Another run waits until the stall is over."""
     if ids.addressed_step(address) is None:
         p.reply(address, run.run_id, "stalled", error=run.stall)
+
+
+def _sealed(p: Partition, outcome: Outcome) -> Outcome:
+    """The run may have closed before sealing was turned on, and an inbox would refuse it now."""
+    result, error = outcome.result, outcome.error
+    try:
+        return Outcome(
+            outcome.status,
+            result and p.payloads.adopt(result),
+            error and Error(error.type, p.payloads.adopt(error.details)),
+        )
+    except SerializationError as problem:
+        return Outcome("rejected", error=p.payloads.error(type(problem).__name__, str(problem)))
 
 
 def _wait_in_queue(p: Partition, command: Await) -> None:

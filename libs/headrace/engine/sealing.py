@@ -1,0 +1,117 @@
+"""What enters a partition is brought under its codecs, or refused for not being sealed."""
+
+from typing import Any
+
+import msgspec
+
+from headrace.engine import ids
+from headrace.engine.partition import Partition
+from headrace.engine.refusal import Refusal
+from headrace.engine.runs import ActivityStep, ChildStep, Step
+from headrace.errors import PayloadUnavailableError, SerializationError
+from headrace.limits import MAX_NOTE_BYTES
+from headrace.payloads import Payloads, is_withheld
+from headrace_schemas import commands, events
+from headrace_schemas.commands import Addressed
+from headrace_schemas.common import Payload, Record
+
+_NOTES = ("reason", "progress", "details")
+_IN_FLIGHT_MS = 600_000
+"""For so long after sealing is turned on, messages between runs may date from before."""
+# These act at once, so they cannot wait for a key with which to verify them.
+_IMMEDIATE = (commands.Cancel, commands.Terminate, commands.Query, commands.Update)
+_UNSEALED = (
+    "The domain seals its payloads, and this command is not sealed as strongly. Give its sender "
+    "HEADRACE_CODECS and HEADRACE_KEYS, or set HEADRACE_ACCEPT_UNSEALED=true on the decider."
+)
+Slot = tuple[Record, str, Payload]
+
+
+def slots(record: Record) -> list[Slot]:
+    """Each payload of a command, with the record and the field that hold it."""
+    found: list[Slot] = []
+    for name, value in msgspec.structs.asdict(record).items():
+        if type(value) is Payload:
+            found.append((record, name, value))
+        elif isinstance(value, Record):
+            found += slots(value)
+    return found
+
+
+def seal_command(command: Addressed, payloads: Payloads) -> Addressed:
+    """Changes the command in place. What is under the chain already is not encoded again."""
+    _adopt(slots(command), payloads)
+    return command
+
+
+def admit(p: Partition, command: Addressed, *, relayed: bool, was_held: bool) -> None:
+    domain, found = p.payloads, slots(command)
+    try:
+        if domain.seals and not was_held:
+            unsealed = not found and isinstance(command, commands.SettleToken)
+            for _, _, payload in found:
+                if domain.is_sealed(payload):
+                    _verify(domain, payload, command)
+                elif not is_withheld(payload):
+                    unsealed = True
+            if unsealed and not _may_be_unsealed(p, command, relayed):
+                raise Refusal("Unsealed", _UNSEALED)
+        _adopt(found, payloads_for(p, command))
+    except SerializationError as error:
+        raise Refusal(type(error).__name__.removesuffix("Error"), str(error)) from None
+
+
+def payloads_for(p: Partition, command: Any) -> Payloads:
+    """The domain's codecs, and those of the workflow or the activity that a command is for."""
+    if not p.has_named_codecs or isinstance(command, commands.Answer):
+        return p.payloads
+    if isinstance(command, commands.Start):
+        return p.payloads.extended(p.app.workflows.codecs_of(command.workflow, command.version))
+    if isinstance(step := _step_of(p, command), ActivityStep):
+        return p.payloads.extended(
+            p.app.activities.codecs_of(step.call.activity, step.call.version)
+        )
+    run = p.state.open.get(getattr(command, "workflow_id", ""))
+    return p.payloads if run is None else p.payloads_of(run)
+
+
+def _adopt(found: list[Slot], payloads: Payloads) -> None:
+    for record, name, payload in found:
+        try:
+            setattr(record, name, payloads.adopt(payload, MAX_NOTE_BYTES if name in _NOTES else 0))
+        except PayloadUnavailableError:
+            # What this process cannot open stalls its run. What is in the clear must not get in.
+            if not any(layer.key_id or layer.codec == "blob" for layer in payload.layers):
+                raise
+
+
+def _verify(domain: Payloads, payload: Payload, command: Addressed) -> None:
+    try:
+        domain.open(payload, until_verified=True)
+    except PayloadUnavailableError:
+        if isinstance(command, _IMMEDIATE):
+            raise
+
+
+def _may_be_unsealed(p: Partition, command: Addressed, relayed: bool) -> bool:
+    """Work that was under way when sealing was turned on is not lost."""
+    environment = p.environment
+    until = environment.sealed_since + (_IN_FLIGHT_MS if relayed else 0)
+    if environment.accept_unsealed or p.state.inbox_time <= until:
+        return True
+    match _step_of(p, command):
+        case ActivityStep(call=asked) | ChildStep(request=asked) | (events.RequestSent() as asked):
+            return not p.payloads.is_sealed(asked.input)
+    return False
+
+
+def _step_of(p: Partition, command: Any) -> Step | None:
+    if isinstance(command, commands.SettleToken):
+        try:
+            command = ids.token_step(command.token)
+        except ValueError:
+            return None
+    elif not isinstance(command, commands.TaskReport | commands.Answer):
+        return None
+    run = p.state.runs.get(command.run_id)
+    return run.steps.get(command.step) if run else None
