@@ -155,6 +155,8 @@ class TaskLease(TaskReport):
 class TaskDeferred(TaskReport):
     """The activity returned without a result: its task token will bring one."""
 
+    progress: Payload | None = None
+
 
 class TaskReturned(TaskReport):
     """The worker cannot run the task, or must stop. This uses no attempt."""

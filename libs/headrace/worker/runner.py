@@ -260,7 +260,7 @@ class Runner:
             )
         except CompleteLater:
             if attempt.token_hash:
-                return commands.TaskDeferred(*attempt.identity)
+                return commands.TaskDeferred(*attempt.identity, attempt.progress)
             mistake = Failure(f"Declare {activity.name} with task_token=True to complete it later.")
             return self._failure(attempt, payloads, mistake, retryable=False)
         except BaseException as error:

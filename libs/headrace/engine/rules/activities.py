@@ -45,6 +45,7 @@ def report(p: Partition, report: commands.Report) -> None:
     elif step.cancelled_at:
         _give_up(p, run, step, _cancelled(p))
     elif step.phase is Phase.LEASED and step.token_hash:
+        _progress(p, run, step, report.progress)
         p.record(run, events.AttemptDeferred(report.step))
 
 
