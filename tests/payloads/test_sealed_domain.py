@@ -8,9 +8,6 @@ import urllib.request
 
 import pytest
 from confluent_kafka import Producer
-from support import vault
-from support.processes import only_error
-from support.vault import keys
 
 from headrace import (
     Client,
@@ -25,6 +22,9 @@ from headrace.kafka.domain import connect
 from headrace.kafka.history import read_to_end
 from headrace.limits import MAX_PAYLOAD_BYTES
 from headrace_cli.claims import free_port
+from support import vault
+from support.processes import only_error
+from support.vault import keys
 
 APP = "support.vault"
 MARKER = "4111-1111-1111-1111"
@@ -61,7 +61,8 @@ async def until_closed(events, *workflow_ids):
             last[event.workflow_id] = event
             waiting.remove(event.workflow_id)
             if not waiting:
-                return last
+                break
+    return last
 
 
 async def test_nothing_is_written_in_the_clear(start_cluster):
@@ -120,7 +121,7 @@ async def test_nothing_is_written_in_the_clear(start_cluster):
         with pytest.raises(ConfigurationError, match="would write them in the clear"):
             await keyless.start(vault.relay, MARKER)
 
-    cluster.env.update(HEADRACE_CODECS="", HEADRACE_KEYS="")
+    cluster.env.update(HEADRACE_LOG_LEVEL="info", HEADRACE_CODECS="", HEADRACE_KEYS="")
     for role in ("decider", "worker"):
         assert "seals its payloads" in only_error(cluster.run(role, APP))
     cluster.env.update(HEADRACE_KEYS=keys("k1"))

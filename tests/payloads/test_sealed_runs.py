@@ -3,8 +3,6 @@
 import json
 
 import pytest
-from support import vault
-from support.vault import keys
 
 from headrace import (
     ActivityError,
@@ -30,6 +28,8 @@ from headrace_schemas import commands, events, wire
 from headrace_schemas.common import Layer, Payload
 from headrace_schemas.history import Decision, Frame
 from headrace_schemas.outputs import StatusRecord, Task
+from support import vault
+from support.vault import keys
 
 SEALING = {"codecs": "gzip,aes-gcm", "keys": keys("k1", "pii-2", "pii-1")}
 
@@ -46,9 +46,12 @@ def make_kit(request, headrace_kit):
     return make
 
 
+def frames(kit):
+    return [each for partition in kit._world._history for each in partition]
+
+
 def entries(kit):
-    frames = [wire.decode(each, Frame) for each in sum(kit._world._history, [])]
-    return [entry for frame in frames for entry in frame.entries]
+    return [entry for each in frames(kit) for entry in wire.decode(each, Frame).entries]
 
 
 def recorded(kit, kind):
@@ -139,7 +142,7 @@ async def test_a_domain_that_opts_in_seals_commands_on_entry(make_kit):
     send(kit, type="signal", workflow_id="x", name="note", input="plain-b")
     send(kit, type="start", workflow="patient", workflow_id="x", input="plain-a")
     assert await kit.client.get_handle("x").result() == ["plain-a", "plain-b"]
-    assert b"plain-" not in b"".join(sum(kit._world._history, []))
+    assert b"plain-" not in b"".join(frames(kit))
 
 
 async def test_an_unsealed_result_fails_the_attempt_instead_of_leaving_it_open(make_kit):
@@ -224,7 +227,7 @@ async def test_when_a_codec_raises_nothing_is_published(make_kit):
         await kit.client.execute(in_the_activity)
     send(kit, type="start", workflow="nothing", workflow_id="x", input="poison")
     await kit.settle()
-    history = b"".join(sum(kit._world._history, []))
+    history = b"".join(frames(kit))
     assert len(kit.rejections) == 1
     assert b"poison" not in history and b"nosiop" not in history
 
