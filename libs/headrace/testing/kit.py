@@ -73,6 +73,7 @@ class Kit:
     is running. `check_replays` stalls a run that is not deterministic, naming the line.
     `always_replay` keeps no run in memory between its events. `lifespans=False` skips the app's.
     Workflow code that runs for `block_limit` without waiting stalls its run, as in a decider.
+    Of `settings`, the kit takes the codecs, the keys and the blob store.
     """
 
     def __init__(
@@ -84,11 +85,12 @@ class Kit:
         always_replay: bool = False,
         lifespans: bool = True,
         block_limit: Duration = LIMIT_SECONDS,
-        payloads: Payloads | None = None,
+        settings: Settings | None = None,
     ) -> None:
         app.check()
+        settings = settings or Settings.model_construct()
         self.skip_time = skip_time
-        self._loop, self._payloads = asyncio.get_running_loop(), payloads or Payloads()
+        self._loop, self._payloads = asyncio.get_running_loop(), Payloads.from_settings(settings)
         self._mocks, self._record = Mocks(app, lifespans), Record(self._payloads)
         self._channel = _Channel(self._payloads, self._submit)
         self.client: Client = _Client(app, self._channel, self._record)
@@ -106,6 +108,7 @@ class Kit:
             check_replays=check_replays,
             always_replay=always_replay,
             block_limit=timeout_ms(block_limit) / 1000,
+            accept_unsealed=settings.accept_unsealed,
         )
         self._ready, self._closing = asyncio.Event(), asyncio.Event()
         self._early_attempts: list[Attempt] = []
@@ -233,7 +236,7 @@ class Kit:
         if isinstance(effect, Reply):
             (self._runner if effect.to.startswith(_WORKER) else self._channel).hear([effect])
         elif isinstance(effect, DeadLetter):
-            self.rejections.append(self._payloads.decode_error(effect.error))
+            self.rejections.append(self._payloads.peek_error(effect.error))
         elif isinstance(effect, Task):
             attempt = Attempt(effect)
             if (reason := self._obstacle(effect)) is not None:

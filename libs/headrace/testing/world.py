@@ -39,6 +39,7 @@ class World:
         check_replays: bool,
         always_replay: bool,
         block_limit: float,
+        accept_unsealed: bool,
     ) -> None:
         self._block_limit = block_limit
         self._loop = asyncio.get_running_loop()
@@ -50,6 +51,7 @@ class World:
             self.partition_of,
             0 if always_replay else Environment.cached_runs,
             check_replays,
+            accept_unsealed,
         )
         self._clock_offset = time.time() - time.monotonic()
         self._inbox: deque[tuple[int, int, bytes]] = deque()

@@ -6,7 +6,7 @@ from headrace.engine import ids
 from headrace.engine.partition import Partition
 from headrace.engine.rules import activities
 from headrace.engine.runs import ActivityStep, ChildStep, Run
-from headrace.errors import SerializationError
+from headrace.errors import ErrorInfo, SerializationError
 from headrace.mishap import Mishap, RunId
 from headrace_schemas import events
 from headrace_schemas.commands import Cancel, Start, Terminate, Update
@@ -72,7 +72,7 @@ def _apply_close_policy(p: Partition, step: ChildStep, status: ClosingStatus) ->
 def _mitigate(
     p: Partition, run: Run, status: str, error: Error, children: list[events.ChildRequested]
 ) -> None:
-    reason = p.payloads.decode_error(error)
+    reason = p.payloads.peek_error(error)
     mishap = Mishap(
         run.workflow_id, run.run_id, run.info.workflow, status, reason, [], len(children)
     )
@@ -84,7 +84,8 @@ def _mitigate(
             mishap.open_children.append(RunId(child.workflow_id, child.run_id))
     workflow_id = ids.derived_id(run.workflow_id, run.run_id, "mitigation")
     try:
-        value = p.payloads.encode(mishap)
-    except SerializationError:  # Details that just fit an error are too deep one level down.
-        value = p.payloads.encode(replace(mishap, reason=replace(reason, details=None)))
+        value = p.payloads_of(run).encode(mishap)
+    except SerializationError:
+        # A codec may refuse the reason, or its details be too deep here. The mitigation must start.
+        value = p.payloads.encode(replace(mishap, reason=ErrorInfo(error.type, "")))
     p.send(Start(workflow_id, run.options.mitigation, value, 0, run.run_id, run.info.tags))
