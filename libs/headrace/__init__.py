@@ -37,7 +37,7 @@ from headrace.errors import (
     UnavailableError,
     UpdateError,
 )
-from headrace.jobs import Job
+from headrace.jobs import FailedChild, Job
 from headrace.mishap import Mishap
 from headrace.options import Retry
 from headrace.serializers import Binary, Serializer
@@ -65,6 +65,7 @@ __all__ = [
     "Context",
     "CryptoError",
     "ErrorInfo",
+    "FailedChild",
     "Failure",
     "HeadraceError",
     "HistoryEvent",

@@ -7,7 +7,9 @@ from typing import Any
 import msgspec
 
 from headrace.errors import HeadraceError
+from headrace.limits import MAX_NOTE_BYTES
 from headrace.payloads import Payloads
+from headrace.values import UNDECLARED
 from headrace_schemas.common import Payload
 from headrace_schemas.outputs import Task
 
@@ -67,7 +69,10 @@ class ActivityContext:
 
     def report_progress(self, value: Any) -> None:
         """Cheap to call often: the latest value is sent about once a second, and on a failure."""
-        self.latest_progress = self._payloads.encode_note(value)
+        self.report_progress_json(UNDECLARED.dump(value))
+
+    def report_progress_json(self, data: bytes) -> None:
+        self.latest_progress = self._payloads.seal(data, MAX_NOTE_BYTES)
 
     @property
     def cancellation(self) -> threading.Event:
@@ -78,7 +83,7 @@ class ActivityContext:
             return self._cancellation
 
     def portable(self) -> "ActivityContext":
-        """A copy for another process, from which neither progress nor a cancel can cross."""
+        """A copy for another process, which is given no keys."""
         progress = self._task.progress and Payload(self._payloads.open(self._task.progress))
         task = msgspec.structs.replace(self._task, input=Payload(b""), progress=progress)
         return ActivityContext(task, Payloads(), self._token)

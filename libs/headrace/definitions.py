@@ -4,7 +4,7 @@ import inspect
 import sys
 from collections.abc import Awaitable, Callable, Sequence
 from functools import cached_property
-from typing import Any, Generic, TypedDict, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Generic, TypedDict, TypeVar, Unpack
 
 from headrace.errors import ConfigurationError
 from headrace.limits import check_name, check_queue
@@ -114,6 +114,14 @@ class Activity(ActivityRef[In, Out]):
     @cached_property
     def signature(self) -> Signature:
         return signature_of(self.function, skip=0)
+
+    if not TYPE_CHECKING:  # So that a type checker still finds the mistake first.
+
+        def __call__(self, *args, **keywords):
+            raise TypeError(
+                f"{self.name} is an activity. In a workflow, write `await ctx.call({self.name}, "
+                f"...)`. Elsewhere, its code is `{self.name}.function`."
+            )
 
     def check_importable(self) -> None:
         """Another process finds the function by name, and must not find another version."""

@@ -73,8 +73,8 @@ class Failure(HeadraceError):
 
     def __init__(self, message: str, *, type: str | None = None, details: Any = None) -> None:
         super().__init__(message)
-        self.message = message
-        self.type = type or self.__class__.__name__
+        self.message = str(message)
+        self.type = str(type or self.__class__.__name__)
         self.details = details
 
 

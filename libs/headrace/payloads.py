@@ -243,8 +243,8 @@ def _printable(text: str) -> str:
 def _fitting(details: Any) -> Any:
     try:
         data = UNDECLARED.dump(details)
-    except SerializationError as error:
-        return f"(left out: {error})"
-    if len(data) > _MAX_DETAILS_BYTES:
-        return f"(left out: {len(data):,} bytes is over the limit of {_MAX_DETAILS_BYTES:,})"
-    return from_json(data)
+        if len(data) > _MAX_DETAILS_BYTES:
+            return f"(left out: {len(data):,} bytes is over the limit of {_MAX_DETAILS_BYTES:,})"
+        return from_json(b"[%s]" % data)[0]  # It will be read one level down.
+    except (SerializationError, ValueError) as error:
+        return f"(left out: {str(error)[:200]})"

@@ -23,9 +23,14 @@ class Signature:
         self.input, self.output = input, output
         self.takes_input = takes_input
         self._has_default = has_default
+        self.owner = ""
 
     def dump_input(self, value: Any) -> bytes:
-        return NULL if value is None and self._has_default else self.input.dump(value)
+        try:
+            return NULL if value is None and self._has_default else self.input.dump(value)
+        except SerializationError as error:
+            owner = f" for {self.owner}" if self.owner else ""
+            raise SerializationError(f"Bad input{owner}. {error}") from None
 
     def arguments(self, data: bytes) -> tuple[Any, ...]:
         """What to call the function with. Raises `SerializationError`."""
@@ -53,6 +58,12 @@ def input_parameter(function: Callable[..., Any], skip: int) -> inspect.Paramete
 
 
 def signature_of(function: Callable[..., Any], skip: int) -> Signature:
+    signature = _annotated_signature(function, skip)
+    signature.owner = function.__name__
+    return signature
+
+
+def _annotated_signature(function: Callable[..., Any], skip: int) -> Signature:
     parameter = input_parameter(function, skip)
     try:
         hints = get_type_hints(function, include_extras=True)

@@ -102,7 +102,13 @@ class _Undeclared(ValueType[Any]):
                 ) from None
             for part in parts:
                 value_type(type(part)).dump(part)
-            return to_json(value, by_alias=True, round_trip=True)
+            try:
+                data = to_json(value, by_alias=True, round_trip=True)
+            except (PydanticSerializationError, ValueError) as error:
+                reason = str(error).partition(":")[0]
+                raise SerializationError(f"A value cannot be written as JSON ({reason}).") from None
+            self.load(data)  # What is nested too deeply to be read must not be sent.
+            return data
 
 
 def value_type(hint: Any) -> ValueType[Any]:

@@ -159,11 +159,15 @@ class TaskDeferred(TaskReport):
 
 
 class TaskReturned(TaskReport):
-    """The worker cannot run the task, or must stop. This uses no attempt."""
+    """The worker cannot run the task, or must stop. This uses no attempt.
+
+    A task that is leased is taken back only from its `holder`.
+    """
 
     reason: str
     begun: bool = False
     progress: Payload | None = None
+    holder: str = ""
 
 
 class TaskUndeliverable(TaskReport):

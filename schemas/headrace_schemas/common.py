@@ -21,7 +21,7 @@ Status = Annotated[RunStatus, EnumName("Status")]
 ClosePolicy = Annotated[Literal["cancel", "terminate", "abandon"], EnumName("ClosePolicy")]
 
 
-class Layer(Record, frozen=True):
+class Layer(Record, frozen=True):  # type: ignore[misc]
     """A codec that was applied to a payload, and the key that it used."""
 
     codec: str

@@ -110,8 +110,8 @@ class Driver:
     def lease(self, task, holder=HOLDER, **fields):
         self.send(commands.TaskLease(*identity(task), holder, **fields))
 
-    def hand_back(self, task, **fields):
-        self.send(commands.TaskReturned(*identity(task), "stopping", **fields))
+    def hand_back(self, task, holder=HOLDER, **fields):
+        self.send(commands.TaskReturned(*identity(task), "stopping", holder=holder, **fields))
 
     @property
     def tasks(self):

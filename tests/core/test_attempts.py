@@ -252,10 +252,18 @@ def test_only_one_of_two_workers_may_begin(driver):
 def test_handing_back_a_copy_does_not_start_an_at_most_once_step_again(driver):
     driver.start(one_step, {"retry": {"max_attempts": 1}})
     driver.lease(driver.tasks[0])
-    driver.hand_back(driver.tasks[0])
+    driver.hand_back(driver.tasks[0], "0:rival")
     driver.wait(1000)
     driver.complete(driver.tasks[0], 1)
     assert len(driver.tasks) == 1 and driver.result() == 1
+
+
+def test_the_holder_can_hand_back_an_at_most_once_step_that_it_has_not_begun(driver):
+    driver.start(one_step, {"retry": {"max_attempts": 1}})
+    driver.lease(driver.tasks[0])
+    driver.hand_back(driver.tasks[0])
+    driver.wait(1000)
+    assert [(each.attempt, each.dispatch) for each in driver.tasks] == [(1, 1), (1, 2)]
 
 
 def test_an_undeliverable_copy_does_not_fail_a_running_attempt(driver):

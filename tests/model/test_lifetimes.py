@@ -279,10 +279,7 @@ async def test_neither_success_nor_a_cancel_is_mitigated(kit):
     assert statuses(kit, "mop_up") == []
 
 
-_UNRECORDED = pytest.mark.xfail(strict=True, reason="encode_error raises on details this deep.")
-
-
-@pytest.mark.parametrize("depth", [198, 199, 200, pytest.param(210, marks=_UNRECORDED)])
+@pytest.mark.parametrize("depth", [198, 199, 200, 210, 2000])
 async def test_a_failure_is_mitigated_however_deep_its_details(kit, depth):
     await kit.client.signal_with_start(guarded, None, item, depth)
     await kit.settle()

@@ -222,12 +222,15 @@ async def test_a_failure_in_a_signal_handler_undoes_the_open_saga(kit):
     assert kit.calls(act) == ["a", "b", "-b", "-a"]
 
 
-@pytest.mark.xfail(strict=True, reason="A saga cannot tell that a bug caused its cancel.")
-async def test_a_bug_elsewhere_in_a_task_group_undoes_nothing(kit):
+@pytest.mark.parametrize("in_a_task", [True, False])
+async def test_a_bug_elsewhere_in_a_task_group_undoes_nothing(kit, in_a_task):
     async def plot(ctx):
         async with asyncio.TaskGroup() as group:
             group.create_task(branch(ctx, "a"))
-            group.create_task(fail_on_go(ctx, KeyError("bug")))
+            if in_a_task:
+                group.create_task(fail_on_go(ctx, KeyError("bug")))
+            else:
+                await fail_on_go(ctx, KeyError("bug"))
 
     run = await perform(kit, plot)
     await run.signal(go)

@@ -71,7 +71,7 @@ def test_any_change_to_a_sealed_payload_is_noticed(codec):
         type(codec)(OTHER_KEY).decode(sealed)
 
 
-@pytest.mark.parametrize("data", [b"", b"plain", gzip.compress(b"cut short")[:-3]])
+@pytest.mark.parametrize("data", [b"", b"plain", gzip.compress(b"cut short", mtime=0)[:-3]])
 def test_gzip_refuses_what_is_not_gzip(data):
     with pytest.raises(CryptoError):
         GzipCodec().decode(data)

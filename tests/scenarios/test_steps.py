@@ -196,6 +196,45 @@ async def test_the_process_pool_outlives_one_of_its_processes(client, monkeypatc
     assert pid != os.getpid() and attempt == 2
 
 
+@app.activity(process=True, retry=Retry(delay=0))
+def grind() -> list[object]:
+    activity = current_activity()
+    if activity.attempt == 1:
+        activity.report_progress("half")
+        raise OSError
+    activity.report_progress("waiting")
+    return [activity.last_progress, activity.cancellation.wait(60)]
+
+
+@app.workflow
+async def interrupt_grinding(ctx: Context) -> None:
+    grinding = asyncio.create_task(ctx.call(grind))
+    await ctx.receive(Signal("stop"))
+    grinding.cancel()
+    await ctx.receive(Signal("leave"))
+
+
+async def test_progress_and_a_cancel_cross_to_the_process_pool(client, monkeypatch, request):
+    monkeypatch.syspath_prepend(request.config.rootpath)
+    async with client.subscribe_steps() as steps:
+        run = await client.start(interrupt_grinding)
+        async for step in steps:
+            if step.run_id == run.run_id and step.value == "waiting":
+                await run.signal("stop")
+            elif step.run_id == run.run_id and step.outcome == "completed":
+                break
+    assert step.value == ["half", True]
+
+
+async def test_a_handle_describes_what_it_has_seen(client):
+    run = await client.start(interrupt_grinding, delay=3600)
+    assert (await run.describe()).status == "running"
+    await run.terminate()
+    with pytest.raises(RunFailedError):
+        await run.result()
+    assert [event.type async for event in run.history()] == ["RunStarted", "RunClosed"]
+
+
 @app.activity(task_token=True)
 async def approval(folder: Path) -> bool:
     (folder / str(current_activity().attempt)).write_text(current_activity().task_token)

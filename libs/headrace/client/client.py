@@ -299,7 +299,10 @@ class Client:
         self, channel: Channel, workflow: Any, command: commands.Start
     ) -> RunHandle[Any]:
         reply = await accepted(channel, command)
-        return RunHandle(self, command.workflow_id, reply.run_id, workflow)
+        handle: RunHandle[Any] = RunHandle(self, command.workflow_id, reply.run_id, workflow)
+        # A start that is queued is not in the index until its turn comes.
+        handle.seen_started = command.options is None or command.options.if_open != "queue"
+        return handle
 
 
 def _start(

@@ -1,7 +1,10 @@
 """A run, as a client sees it."""
 
+import asyncio
 import contextlib
+import copy
 import secrets
+import time
 from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
@@ -33,6 +36,7 @@ if TYPE_CHECKING:
 
 R = TypeVar("R")
 _UNTYPED = Signature()
+_INDEX_PATIENCE_SECONDS = 3
 
 
 def request_id_or_new(request_id: str | None) -> str:
@@ -86,13 +90,16 @@ class RunHandle(Generic[Out]):
             name_and_signature(workflow)[1] if workflow else _UNTYPED
         ).output
         self.workflow_id, self.run_id = workflow_id, run_id
+        self.seen_started = self._seen_closed = False
 
     def __repr__(self) -> str:
         return f"<RunHandle {self.workflow_id!r} {self.run_id}>"
 
     def through(self, client: "Client") -> "RunHandle[Out]":
         """The same run, reached by another client."""
-        return RunHandle(client, self.workflow_id, self.run_id, self._output)
+        other = copy.copy(self)
+        other._client = client
+        return other
 
     async def result(self, *, wait_out_stalls: bool = False) -> Out:
         """Wait for the run to close. Raises `RunFailedError`, or `RunStalledError` on a stall."""
@@ -102,11 +109,17 @@ class RunHandle(Generic[Out]):
             wants_outcome=True,
             ignores_stalls=wait_out_stalls,
         )
+        # Without a run id, the index may rightly show a later run that is open.
+        self._seen_closed = bool(self.run_id) and reply.status not in ("stalled", "rejected")
         try:
             return outcome(reply, self.workflow_id, channel.payloads, self._output)
         except RunNotFoundError:
             with contextlib.suppress(UnavailableError, RunNotFoundError):
-                if (run := await self.describe()).status not in ("running", "stalled", "paused"):
+                if (run := await self._describe_now()).status not in (
+                    "running",
+                    "stalled",
+                    "paused",
+                ):
                     return self._indexed_outcome(run)
             raise
 
@@ -179,7 +192,23 @@ class RunHandle(Generic[Out]):
         await self._stop(commands.Terminate, reason, request_id)
 
     async def describe(self) -> RunDescription:
-        """From the projector's index, which trails the run by a moment."""
+        """From the projector's index, which trails the run by a moment.
+
+        It is given that moment to show a start or an end that this handle has seen.
+        """
+        deadline = time.monotonic() + _INDEX_PATIENCE_SECONDS
+        while True:
+            patient = time.monotonic() < deadline
+            try:
+                run = await self._describe_now()
+                if not (patient and self._seen_closed and run.closed_at is None):
+                    return run
+            except RunNotFoundError:
+                if not (patient and (self.seen_started or self._seen_closed)):
+                    raise
+            await asyncio.sleep(0.02)
+
+    async def _describe_now(self) -> RunDescription:
         index = self._client.index
         run = await index.describe(self.workflow_id, self.run_id)
         if run.next_run_id is not None:
@@ -191,9 +220,12 @@ class RunHandle(Generic[Out]):
             run = await index.describe(self.workflow_id, run.next_run_id)
         return run
 
-    def history(self) -> AsyncIterator[HistoryEvent]:
+    async def history(self) -> AsyncIterator[HistoryEvent]:
         """The events so far of this very run, from the projector's index."""
-        return self._client.index.history(self.workflow_id, self.run_id)
+        if self.seen_started or self._seen_closed:
+            await self.describe()
+        async for event in self._client.index.history(self.workflow_id, self.run_id):
+            yield event
 
     async def _stop(
         self, kind: type[commands.Cancel | commands.Terminate], reason: str, request_id: str | None

@@ -16,7 +16,13 @@ from headrace.app import App
 from headrace.definitions import Activity
 from headrace.engine import ids
 from headrace.engine.deadlines import LEASE_MS
-from headrace.errors import ErrorInfo, Failure, PayloadUnavailableError, RetryAfter, SerializationError
+from headrace.errors import (
+    ErrorInfo,
+    Failure,
+    PayloadUnavailableError,
+    RetryAfter,
+    SerializationError,
+)
 from headrace.options import timeout_ms
 from headrace.payloads import Payloads, describe_exception
 from headrace.worker.executor import Executor
@@ -141,7 +147,10 @@ class Runner:
         """Give up on an attempt, at no cost to its step."""
         begun = attempt.stage is Stage.RUNNING
         self.disown(
-            attempt, commands.TaskReturned(*attempt.identity, reason, begun, attempt.progress)
+            attempt,
+            commands.TaskReturned(
+                *attempt.identity, reason, begun, attempt.progress, attempt.holder
+            ),
         )
 
     def hand_back_all(self, chosen: Callable[[Attempt], bool]) -> None:
@@ -246,7 +255,7 @@ class Runner:
             if attempt.task.progress is not None:
                 payloads.open(attempt.task.progress)
         except SerializationError as error:  # Another worker may have the key.
-            return commands.TaskReturned(*attempt.identity, str(error))
+            return commands.TaskReturned(*attempt.identity, str(error), holder=attempt.holder)
         retryable = False
         try:
             arguments = signature.arguments(input)

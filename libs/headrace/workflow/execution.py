@@ -60,6 +60,8 @@ class Execution:
         self.ending: Ending | None = None
         self._due_ending: Ending | None = None
         self._sagas: dict[Scope, asyncio.Task[Any]] = {}
+        self.group_bugs: dict[asyncio.TaskGroup, Exception] = {}
+        """The bugs for which task groups are now cancelling their tasks."""
         self.intents: list[Intent] = []
         self.waiting: dict[int, OnEnd] = {}
         """The open steps."""

@@ -5,7 +5,7 @@ import functools
 import logging
 import sys
 from collections import deque
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable, Coroutine
 from contextvars import Context, ContextVar, copy_context
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -221,37 +221,3 @@ def running_execution() -> "Execution | None":
     """The execution whose code this thread is in, if any."""
     loop = asyncio._get_running_loop()
     return loop.execution if isinstance(loop, WorkflowLoop) else None
-
-
-_as_completed = asyncio.as_completed
-
-
-@functools.wraps(_as_completed)
-def _ordered_as_completed(fs: Iterable[Any], **keywords: Any) -> Any:
-    """asyncio starts coroutines in the order of their addresses. In a workflow, use the list's."""
-    if running_execution() is not None:
-        fs = [asyncio.ensure_future(each) for each in dict.fromkeys(fs)]
-    return _as_completed(fs, **keywords)
-
-
-asyncio.as_completed = asyncio.tasks.as_completed = _ordered_as_completed
-
-_exit_group = asyncio.TaskGroup.__aexit__
-
-
-async def _exit_group_keeping_cancel(group: asyncio.TaskGroup, *raised: Any) -> None:
-    """Before Python 3.13, a group that is already failing swallows a cancel from outside."""
-    execution = running_execution()
-    if execution is None or execution.cancel_requested:
-        return await _exit_group(group, *raised)
-    try:
-        return await _exit_group(group, *raised)
-    except BaseExceptionGroup:
-        if execution.cancel_requested and (task := asyncio.current_task()) and task.cancelling():
-            task.uncancel()
-            task.cancel()
-        raise
-
-
-if sys.version_info < (3, 13):
-    asyncio.TaskGroup.__aexit__ = _exit_group_keeping_cancel  # type: ignore[assignment,method-assign]

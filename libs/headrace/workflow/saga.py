@@ -8,6 +8,7 @@ from typing import Any, Self, Unpack, overload
 from headrace.definitions import ActivityRef, In
 from headrace.errors import ActivityError, Failure
 from headrace.options import CallOptions
+from headrace.payloads import describe_exception
 from headrace.workflow.calls import ActivityCall, perform
 from headrace.workflow.execution import Execution
 from headrace.workflow.loop import Scope, current_scope
@@ -63,9 +64,10 @@ class Saga(Scope):
             self._execution.leave_saga(self, undo_failure)
 
     async def _close(self, error: BaseException | None) -> None:
-        if isinstance(error, asyncio.CancelledError) or (
-            error is not None and self._execution.is_deliberate(error)
-        ):
+        execution, cancelled = self._execution, isinstance(error, asyncio.CancelledError)
+        if cancelled and execution.group_bugs:
+            execution.stall(describe_exception(next(iter(execution.group_bugs.values()))))
+        elif error is not None and (cancelled or execution.is_deliberate(error)):
             await self._roll_back_whatever_happens(error)
         elif isinstance(self._outer, Saga):
             self._outer._undos += self._undos

@@ -32,7 +32,7 @@ def report(p: Partition, report: commands.Report) -> None:
         # Workers may report twice, or late. That attempt is settled.
         if type(report) is commands.TaskLease and ids.is_address(report.holder):
             p.reply(report.holder, report.run_id, "rejected")
-    elif type(report) is commands.TaskCompleted:
+    elif isinstance(report, commands.TaskCompleted):
         _complete(p, run, step, report.result)
     elif isinstance(report, commands.TaskLease):
         _lease(p, run, step, report)
@@ -205,16 +205,15 @@ def _failed(p: Partition, run: Run, step: ActivityStep, failure: commands.TaskFa
 
 
 def _returned(p: Partition, run: Run, step: ActivityStep, report: commands.TaskReturned) -> None:
-    if step.phase is Phase.DEFERRED:
-        return
-    at_most_once = step.options.max_attempts == 1
-    if at_most_once and step.phase is Phase.LEASED and not report.begun:
-        return  # This may be a second copy of the task, while the lease's holder runs the first.
+    if step.phase is Phase.DEFERRED or (
+        step.phase is Phase.LEASED and report.holder != step.holder
+    ):
+        return  # This is a second copy of the task, and the lease's holder has the first.
     _progress(p, run, step, report.progress)
     error, call = p.payloads.error("HandedBack", report.reason), step.call
     if step.cancelled_at:
         _give_up(p, run, step, _cancelled(p))
-    elif report.begun and at_most_once:
+    elif report.begun and step.options.max_attempts == 1:
         _give_up(p, run, step, error)
     else:
         delay = min(_FIRST_HAND_BACK_MS << min(step.handed_back, 16), _LAST_HAND_BACK_MS)

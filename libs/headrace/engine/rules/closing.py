@@ -1,5 +1,6 @@
 """Closing a run, and all that hangs on it: callers, attempts, children and mitigation."""
 
+import contextlib
 from dataclasses import replace
 
 from headrace.engine import ids
@@ -83,9 +84,13 @@ def _mitigate(
         if room > 0:
             mishap.open_children.append(RunId(child.workflow_id, child.run_id))
     workflow_id = ids.derived_id(run.workflow_id, run.run_id, "mitigation")
-    try:
-        value = p.payloads_of(run).encode(mishap)
-    except SerializationError:
-        # A codec may refuse the reason, or its details be too deep here. The mitigation must start.
-        value = p.payloads.encode(replace(mishap, reason=ErrorInfo(error.type, "")))
+    value = _encode_mishap(p, run, mishap)
     p.send(Start(workflow_id, run.options.mitigation, value, 0, run.run_id, run.info.tags))
+
+
+def _encode_mishap(p: Partition, run: Run, mishap: Mishap) -> Payload:
+    """The mitigation must start, even if the details are too deep or a codec refuses the text."""
+    for reason in (mishap.reason, replace(mishap.reason, details=None)):
+        with contextlib.suppress(SerializationError):
+            return p.payloads_of(run).encode(replace(mishap, reason=reason))
+    return p.payloads.encode(replace(mishap, reason=ErrorInfo(mishap.reason.type, "")))

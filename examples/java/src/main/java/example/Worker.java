@@ -219,7 +219,7 @@ public final class Worker {
 
     /** The reason is not sealed, so it must not quote a payload. */
     private GenericRecordBuilder handBack(String reason, boolean begun) {
-      return report("TaskReturned").set("reason", reason).set("begun", begun);
+      return report("TaskReturned").set("reason", reason).set("begun", begun).set("holder", holder);
     }
 
     private GenericRecordBuilder report(String kind) {
