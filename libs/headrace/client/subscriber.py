@@ -1,6 +1,7 @@
 """Following `D.status` or `D.steps` as an async iterator."""
 
 import asyncio
+import contextlib
 import logging
 import time
 from collections import deque
@@ -8,7 +9,7 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Generic, Self, TypeVar
 
-from confluent_kafka import OFFSET_BEGINNING, KafkaException, Message, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Message, TopicPartition
 from confluent_kafka.admin import OffsetSpec
 
 from headrace.errors import HeadraceError
@@ -40,6 +41,7 @@ class _Reader:
             self._consumer = domain.connection.consumer(domain.topics.group("watch"), _RULES)
             self._consumer.assign([TopicPartition(topic, *each) for each in self._origin.items()])
         else:
+            self._found_group(group)
             self._group = Subscription(
                 domain.connection, topic, group, self._assigned, self._revoked, _RULES
             )
@@ -54,7 +56,7 @@ class _Reader:
         return self._group.read(0.1, _BATCH)
 
     def close(self) -> None:
-        self._consumer.close()
+        (self._group or self._consumer).close()
 
     def _find_origin(self, from_start: bool) -> dict[int, int]:
         admin, topic = self._connection.admin, self._topic
@@ -66,15 +68,27 @@ class _Reader:
         ends = admin.list_offsets(wanted, request_timeout=REQUEST_SECONDS)
         return {each.partition: end.result().offset for each, end in ends.items()}
 
-    def _assigned(self, partitions: list[int]) -> dict[int, int]:
+    def _found_group(self, group: str) -> None:
+        """Record a new group's origin now, or a member that left before reading would move it."""
+        with contextlib.closing(self._connection.consumer(group)) as consumer:
+            origins = self._unread_origins(consumer, list(self._origin))
+            # Kafka refuses this if the group has members, and then they record their own.
+            with contextlib.suppress(KafkaException):
+                if positions := [TopicPartition(self._topic, *each) for each in origins.items()]:
+                    consumer.commit(offsets=positions, asynchronous=False)
+
+    def _unread_origins(self, consumer: Consumer, partitions: list[int]) -> dict[int, int]:
         """Only a partition that the group has never read begins at the origin."""
         wanted = [TopicPartition(self._topic, each) for each in partitions]
         try:
-            known = self._consumer.committed(wanted, REQUEST_SECONDS) if wanted else []
+            known = consumer.committed(wanted, REQUEST_SECONDS) if wanted else []
         except KafkaException:
             return {}  # The group's offsets or the beginning: repeats are better than gaps.
         new = {each.partition for each in known if each.offset < 0}
-        origins = {p: offset for p, offset in self._origin.items() if p in new and offset >= 0}
+        return {p: offset for p, offset in self._origin.items() if p in new and offset >= 0}
+
+    def _assigned(self, partitions: list[int]) -> dict[int, int]:
+        origins = self._unread_origins(self._consumer, partitions)
         self.handled.update(origins)
         return origins
 

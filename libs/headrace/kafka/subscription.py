@@ -7,7 +7,8 @@ from typing import Any
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from headrace.errors import LogError
-from headrace.kafka.clients import Connection
+from headrace.kafka.background import start_thread
+from headrace.kafka.clients import REQUEST_SECONDS, Connection
 
 log = logging.getLogger(__name__)
 _DAMAGE = (KafkaError._BAD_MSG, KafkaError._BAD_COMPRESSION, KafkaError._NOT_IMPLEMENTED)
@@ -20,7 +21,7 @@ def read_batch(
     first = consumer.poll(seconds)
     if first is None:
         return []
-    messages = [first, *consumer.consume(limit - 1, 0)]
+    messages = [first, *consumer.consume(limit - 1, 0)] if limit > 1 else [first]
     return [each for each in messages if each.error() is None or _tolerate(connection, each)]
 
 
@@ -48,7 +49,7 @@ class Subscription:
     """One topic, shared with a group. The callbacks run inside `read` and `close`.
 
     `on_assign` returns where to begin in each partition. `on_revoke` learns whether the partitions
-    are already somebody else's.
+    are already somebody else's. With `stay_paused` the member holds partitions but reads none.
     """
 
     def __init__(
@@ -60,16 +61,20 @@ class Subscription:
         on_revoke: Callable[[list[int], bool], None],
         rules: Mapping[str, Any] | None = None,
         *,
-        begin_paused: bool = False,
+        stay_paused: bool = False,
     ) -> None:
         self.topic = topic
         self._connection = connection
         self._on_assign, self._on_revoke = on_assign, on_revoke
-        self._begin_paused = begin_paused
+        self._stay_paused = stay_paused
         self._revoked: set[int] = set()
+        self._given_back: set[int] = set()
         self.consumer = connection.consumer(group, {"on_commit": _note_commit, **(rules or {})})
+        self.join()
+
+    def join(self) -> None:
         self.consumer.subscribe(
-            [topic],
+            [self.topic],
             on_assign=self._assigned,
             on_revoke=lambda _, partitions: self._taken(partitions, lost=False),
             on_lost=lambda _, partitions: self._taken(partitions, lost=True),
@@ -78,9 +83,11 @@ class Subscription:
     def read(self, seconds: float, limit: int) -> list[Message]:
         self._revoked.clear()
         messages = read_batch(self._connection, self.consumer, seconds, limit)
-        if self._revoked:
-            return [each for each in messages if each.partition() not in self._revoked]
-        return messages
+        if not self._revoked:
+            return messages
+        given_back, self._given_back = self._given_back, set()
+        self.consumer.resume([TopicPartition(self.topic, each) for each in given_back])
+        return [each for each in messages if each.partition() not in self._revoked]
 
     def pause(self, partitions: Iterable[int]) -> None:
         self.consumer.pause([TopicPartition(self.topic, each) for each in partitions])
@@ -105,7 +112,11 @@ class Subscription:
         return True
 
     def close(self) -> None:
-        self.consumer.close()
+        """Leave the group, or stop waiting to: in an outage, librdkafka may never finish."""
+        errors: list[BaseException] = []
+        start_thread("leaving", self.consumer.close, errors.append).join(REQUEST_SECONDS)
+        if errors:
+            raise errors[0]
 
     def _assigned(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
         offsets = self._on_assign([each.partition for each in partitions])
@@ -113,11 +124,19 @@ class Subscription:
             each.offset = offsets.get(each.partition, each.offset)
         consumer.incremental_assign(partitions)
         # A pause outlives the assignment that it was made under.
-        (consumer.pause if self._begin_paused else consumer.resume)(partitions)
+        if self._stay_paused:
+            consumer.pause(partitions)
+            return
+        # This read drops the records of what was revoked, so it must not fetch any new ones.
+        back = [each for each in partitions if each.partition in self._revoked]
+        self._given_back.update(each.partition for each in back)
+        consumer.pause(back)
+        consumer.resume([each for each in partitions if each.partition not in self._revoked])
 
     def _taken(self, partitions: list[TopicPartition], *, lost: bool) -> None:
         numbers = [each.partition for each in partitions]
         self._revoked.update(numbers)
+        self._given_back.difference_update(numbers)
         self._on_revoke(numbers, lost)
 
 

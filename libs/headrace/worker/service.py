@@ -5,6 +5,7 @@ import contextlib
 import functools
 import logging
 import threading
+import time
 from collections.abc import Callable, Sequence
 
 import uvloop
@@ -48,11 +49,12 @@ class Worker:
         self._app, self._settings = app, (settings or Settings.load()).for_domain(app.name)
         self._queues = [check_queue(each) for each in dict.fromkeys(queues)] or app.queues
         self._concurrency, self._grace = concurrency, grace
-        self._stopping = threading.Event()
+        self._stopping, self._grace_ends = threading.Event(), float("inf")
         self._failure: BaseException | None = None
 
     def stop(self) -> None:
         """Take no more tasks, and hand back any that outlast the grace period. For any thread."""
+        self._grace_ends = min(self._grace_ends, time.monotonic() + self._grace)
         self._stopping.set()
 
     async def run(self) -> None:
@@ -113,9 +115,10 @@ class Worker:
             return [each for each in runner.attempts if each.stage is not Stage.DISOWNED]
 
         runner.hand_back_all(lambda each: each.stage is not Stage.RUNNING)
+        seconds = max(0, self._grace_ends - time.monotonic())
         if running := len(wanted()):
-            log.info("Waiting up to %g s for %d running task(s).", self._grace, running)
-        await _until(lambda: not wanted() or self._failure is not None, self._grace)
+            log.info("Waiting up to %.0f s for %d running task(s).", seconds, running)
+        await _until(lambda: not wanted() or self._failure is not None, seconds)
         runner.hand_back_all(lambda _: True)
         await _until(lambda: not runner.attempts, _CLEAN_UP_SECONDS)
 

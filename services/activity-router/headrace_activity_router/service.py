@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 _READER = "router"
 _COMMIT_SECONDS = 0.25
 _METADATA_SECONDS = 60
+_LAST_DELIVERY_SECONDS = 3
 _REFUSED_FOR_GOOD = (
     KafkaError._UNKNOWN_TOPIC,
     KafkaError._UNKNOWN_PARTITION,
@@ -138,6 +139,8 @@ class Router:
             lambda: load_cursors(domain, _READER, consumer, partitions),
         )
         self._readers.update((each, FrameReader(each, cursor)) for each, cursor in cursors.items())
+        # Its last owner may have died without a checkpoint, and there may be no more to read.
+        self._delivered.update(cursors)
         log.info("The router is ready, with partitions %s", sorted(self._readers))
         return {each: cursor.offset for each, cursor in cursors.items()}
 
@@ -159,7 +162,7 @@ def serve(settings: Settings) -> None:
 
         def give_up_in_an_outage() -> None:
             stopping.wait()
-            time.sleep(REQUEST_SECONDS)
+            time.sleep(_LAST_DELIVERY_SECONDS)
             router.sender.abandon()
 
         threading.Thread(target=give_up_in_an_outage, daemon=True).start()

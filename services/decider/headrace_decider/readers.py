@@ -1,11 +1,11 @@
-"""The decider's two consumers. Each has a thread, and talks to the main thread by callbacks."""
+"""The decider's two readers. Each has a thread, and talks to the main thread by callbacks."""
 
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable
 
-from confluent_kafka import OFFSET_END, TIMESTAMP_LOG_APPEND_TIME, KafkaException, TopicPartition
+from confluent_kafka import OFFSET_END, TIMESTAMP_LOG_APPEND_TIME, TopicPartition
 
 from headrace.kafka.domain import Domain
 from headrace.kafka.subscription import Subscription, position_of, read_batch
@@ -17,10 +17,16 @@ Post = Callable[..., None]
 _MOST_BACKLOG_RECORDS = 4000
 _MOST_BACKLOG_BYTES = 32 * 2**20
 _COMMIT_SECONDS = 1.0
+_LISTEN_SECONDS = 0.05
 
 
 class InboxReader:
-    """Holds the group membership, and reads a partition only for an epoch that asked."""
+    """Holds the group membership, and reads a partition only for an epoch that asked.
+
+    The member never fetches: a second consumer does, assigned at the epoch's own offset. Inbox
+    offsets may have gaps, so a skipped command would go unnoticed, and no offset lookup, pause or
+    rebalance may be allowed to move the position.
+    """
 
     def __init__(
         self,
@@ -40,19 +46,17 @@ class InboxReader:
     def read(self, epoch: Epoch, offset: int) -> None:
         def order() -> None:
             if epoch.partition in self._assigned and epoch.stage is Stage.SERVING:
-                try:
-                    self._inbox.resume_at(epoch.partition, offset)
-                    self._epochs[epoch.partition] = epoch
-                except KafkaException:  # The fetcher has not taken the partition up yet.
-                    self._orders.put(order)
+                self._let_go(epoch.partition)
+                self._epochs[epoch.partition] = epoch
+                topic = self._group.topic
+                self._consumer.incremental_assign([TopicPartition(topic, epoch.partition, offset)])
 
         self._orders.put(order)
 
     def stop_reading(self, epoch: Epoch) -> None:
         def order() -> None:
             if self._epochs.get(epoch.partition) is epoch:
-                del self._epochs[epoch.partition]
-                self._inbox.pause([epoch.partition])
+                self._let_go(epoch.partition)
 
         self._orders.put(order)
 
@@ -61,23 +65,24 @@ class InboxReader:
 
         def order() -> None:
             offsets = {epoch.partition: (epoch.confirmed_offset, "")}
-            ours = epoch.partition in self._assigned and self._inbox.commit(offsets, wait=True)
+            ours = epoch.partition in self._assigned and self._group.commit(offsets, wait=True)
             self._post(answer, epoch, ours)
 
         self._orders.put(order)
 
     def run(self, stopping: threading.Event) -> None:
-        topics = self._domain.topics
-        self._inbox = Subscription(
-            self._domain.connection,
+        connection, topics = self._domain.connection, self._domain.topics
+        self._consumer = connection.consumer(topics.group("inbox"))
+        self._group = Subscription(
+            connection,
             topics.commands,
             topics.group("decider"),
             self._assign,
             self._revoke,
-            begin_paused=True,
+            stay_paused=True,
         )
         try:
-            commit_at = 0.0
+            commit_at = listen_at = 0.0
             while not stopping.is_set():
                 for order in self._orders.take(0):
                     order()
@@ -85,11 +90,19 @@ class InboxReader:
                     time.sleep(0.002)
                 elif self._batches_in_hand.acquire(timeout=0.1):
                     self._read_batch()
-                if time.monotonic() >= commit_at:
-                    commit_at = time.monotonic() + _COMMIT_SECONDS
+                if (now := time.monotonic()) >= listen_at:
+                    listen_at = now + _LISTEN_SECONDS
+                    self._group.read(0, 1)
+                if now >= commit_at:
+                    commit_at = now + _COMMIT_SECONDS
                     self._commit_for_lag_monitors()
         finally:
-            self._inbox.close()
+            self._group.close()
+            self._consumer.close()
+
+    def _let_go(self, partition: int) -> None:
+        if self._epochs.pop(partition, None) is not None:
+            self._consumer.incremental_unassign([TopicPartition(self._group.topic, partition)])
 
     def _is_crowded(self) -> bool:
         epochs = [each for each in self._epochs.values() if each.stage is Stage.SERVING]
@@ -101,7 +114,8 @@ class InboxReader:
     def _read_batch(self) -> None:
         by_partition: defaultdict[int, list[InboxRecord]] = defaultdict(list)
         waiting_to_read = len(self._epochs) < len(self._assigned)
-        for message in self._inbox.read(0.01 if waiting_to_read else 0.1, 2000):
+        seconds = 0.01 if waiting_to_read else 0.1
+        for message in read_batch(self._domain.connection, self._consumer, seconds, 2000):
             (partition, offset), (kind, at) = position_of(message), message.timestamp()
             # A time that a producer chose must not fire timers.
             append_time = at if kind == TIMESTAMP_LOG_APPEND_TIME else 0
@@ -121,7 +135,7 @@ class InboxReader:
         offsets = {p: (each.confirmed_offset, "") for p, each in self._epochs.items()}
         if offsets != self._committed:
             self._committed = offsets
-            self._inbox.commit(offsets)
+            self._group.commit(offsets)
 
     def _assign(self, partitions: list[int]) -> dict[int, int]:
         self._assigned.update(partitions)
@@ -133,7 +147,7 @@ class InboxReader:
         self._commit_for_lag_monitors()
         self._assigned.difference_update(partitions)
         for each in partitions:
-            self._epochs.pop(each, None)
+            self._let_go(each)
 
 
 class HistoryReader:
