@@ -76,6 +76,7 @@ async def test_a_pages_code_runs(page, names, request):
     samples = {
         "Order": names["order"],
         "int": 2,
+        "str": "text",
         "list[str]": ["tea"],
         "Mishap": Mishap("order-7", "1", "collect", "failed", ErrorInfo("Failure", "no"), [], 0),
     }

@@ -12,12 +12,13 @@ from typing import Self
 import click
 
 from headrace.errors import HeadraceError
+from headrace.worker.service import GRACE_SECONDS
 from headrace_cli.logs import announces_ready
 from headrace_cli.processes import Child, describe_exit
 
 # -P keeps a user's file from shadowing a library, and -u keeps their prints in step with the log.
 HEADRACE = (sys.executable, "-P", "-u", "-m", "headrace_cli")
-STOP_GRACE_S = 15
+STOP_GRACE_S = GRACE_SECONDS + 5  # A worker that is killed sooner costs its tasks an attempt.
 
 
 def say(name: str, line: str, colour: str = "white") -> None:
