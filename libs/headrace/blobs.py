@@ -22,7 +22,6 @@ class BlobStore:
         from obstore.store import LocalStore, from_url
 
         self._location, self._folder = location, _folder_of(location)
-        self._latest = (b"", b"")
         try:
             self._store: Any = (
                 from_url(location, retry_config=_RETRIES)  # type: ignore[call-overload]
@@ -45,13 +44,9 @@ class BlobStore:
                 _sync(self._folder)
         except Exception as error:
             raise self._unavailable("written to", error) from None
-        self._latest = name.encode(), data
-        return self._latest[0]
+        return name.encode()
 
     def get(self, name: bytes) -> bytes:
-        latest_name, data = self._latest  # A payload is checked on entry, then read at once.
-        if name == latest_name and name:
-            return data
         if not _NAME.fullmatch(name):
             raise CryptoError("The payload's blob name is not a SHA-256 in hex.")
         try:
@@ -61,7 +56,6 @@ class BlobStore:
             raise self._unavailable("read from", error) from None
         if hashlib.sha256(data).hexdigest().encode() != name:
             raise CryptoError(f"The blob {name.decode()} was altered: restore it from a backup.")
-        self._latest = name, data
         return data
 
     def _unavailable(self, verb: str, error: Exception) -> PayloadUnavailableError:

@@ -51,6 +51,8 @@ class Payloads:
         self.chain = self._codecs.chain(chain)
         self._seals = {link.codec for link in self.chain} & self._codecs.sealing
         self._extended: dict[tuple[str, ...], Self] = {}
+        self._latest: list[tuple[Payload | None, bytes]] = [(None, b"")]
+        """In a list, so that the chains that extend this one share it."""
         self.objection = ""
         """Why this process must not write payloads, if it must not."""
 
@@ -106,10 +108,13 @@ class Payloads:
         self.check_size(len(data), max_bytes)
         return Payload(data, tuple(layers))
 
-    def open(self, payload: Payload, *, until_verified: bool = False) -> bytes:
+    def open(self, payload: Payload) -> bytes:
         data = payload.data
         if not payload.layers:
             return data
+        latest, plain = self._latest[0]
+        if payload is latest:  # A decider verifies a payload on entry, then reads it at once.
+            return plain
         try:
             if len(payload.layers) > _MAX_LAYERS:
                 raise CryptoError(f"A payload has at most {_MAX_LAYERS} layers.")
@@ -119,11 +124,17 @@ class Payloads:
                     continue
                 codec = self._codecs.find(layer.codec, layer.key_id)
                 data = _apply(codec.decode, layer.codec, data)
-                if until_verified and layer.codec in self._codecs.sealing:
-                    break
         except _TROUBLE as error:
             self._trouble(error)
+        self._latest[0] = payload, data
         return data
+
+    def is_as_sealed_here(self, payload: Payload) -> bool:
+        """Whether it has just the layers that this chain would give it now."""
+        try:
+            return [*payload.layers] == [self._codecs.for_sealing(link)[0] for link in self.chain]
+        except SerializationError:
+            return False
 
     def is_sealed(self, payload: Payload) -> bool:
         """Whether it claims to be sealed as strongly as this chain seals."""

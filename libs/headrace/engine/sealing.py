@@ -45,8 +45,13 @@ def seal_command(command: Addressed, payloads: Payloads) -> Addressed:
 
 
 def admit(p: Partition, command: Addressed, *, relayed: bool, was_held: bool) -> None:
-    domain, found = p.payloads, slots(command)
+    domain = p.payloads
     try:
+        usual = _usual_payload(command)
+        if usual is not None and not p.has_named_codecs and domain.is_as_sealed_here(usual):
+            _verify(domain, usual, command)
+            return
+        found = slots(command)
         if domain.seals and not was_held:
             unsealed = not found and isinstance(command, commands.SettleToken)
             for _, _, payload in found:
@@ -75,6 +80,13 @@ def payloads_for(p: Partition, command: Any) -> Payloads:
     return p.payloads if run is None else p.payloads_of(run)
 
 
+def _usual_payload(command: Addressed) -> Payload | None:
+    """The one payload of the commands that make up nearly all of an inbox."""
+    if type(command) is commands.TaskCompleted:
+        return command.result
+    return command.input if type(command) is commands.Start and command.options is None else None
+
+
 def _adopt(found: list[Slot], payloads: Payloads) -> None:
     for record, name, payload in found:
         try:
@@ -87,7 +99,7 @@ def _adopt(found: list[Slot], payloads: Payloads) -> None:
 
 def _verify(domain: Payloads, payload: Payload, command: Addressed) -> None:
     try:
-        domain.open(payload, until_verified=True)
+        domain.open(payload)
     except PayloadUnavailableError:
         if isinstance(command, _IMMEDIATE):
             raise
