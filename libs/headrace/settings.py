@@ -49,6 +49,12 @@ class Settings(BaseSettings):
     """A folder or a URL for payloads that are too large for a record."""
     check_replays: bool = False
     """Replay each run after each step, to show at once what is not deterministic."""
+    health_port: Annotated[int, Field(ge=1, le=65535)] | None = None
+    """Where a service or worker serves `/healthz`, `/readyz` and `/metrics`."""
+    health_host: str = "127.0.0.1"
+    stuck_after: Annotated[float, Field(gt=0)] = 120
+    """Seconds for which a loop may stand still before `/healthz` fails."""
+    log_format: Literal["text", "json"] = "text"
     kafka: dict[str, str | int | bool] = Field(default_factory=dict, repr=False)
     """librdkafka properties. `HEADRACE_KAFKA_CLIENT_RACK` sets `client.rack`."""
 

@@ -12,6 +12,7 @@ from confluent_kafka import KafkaException, Message
 from headrace.engine.runs import FRESH_TASK_MS
 from headrace.kafka.domain import Domain
 from headrace.kafka.subscription import Subscription, position_of
+from headrace.telemetry.health import Pulse
 from headrace.worker.runner import Attempt, Runner, Stage
 from headrace_schemas import wire
 from headrace_schemas.outputs import Task
@@ -65,7 +66,7 @@ class Feeder:
         self._unbegun: deque[tuple[Attempt, int]] = deque()
         self._unbegun_bytes = 0
         self._paused: set[int] = set()
-        self.joined = threading.Event()
+        self.joined, self.pulse = threading.Event(), Pulse()
 
     def run(self, stopping: threading.Event) -> None:
         topics = self._domain.topics
@@ -80,6 +81,7 @@ class Feeder:
         try:
             commit_at = 0.0
             while not stopping.is_set():
+                self.pulse.beat()
                 self._throttle(stopping)
                 messages = self._subscription.read(0.1, _BATCH)
                 if attempts := [each for each in map(self._attempt, messages) if each]:
@@ -156,7 +158,8 @@ class Feeder:
         if not lost:
             for number in partitions:
                 self._claims[number].advance()
-            self._commit(partitions, wait=True)
+            with self.pulse.waiting_for_kafka():
+                self._commit(partitions, wait=True)
         for number in partitions:
             del self._claims[number]
             self._paused.discard(number)

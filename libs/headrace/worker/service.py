@@ -21,6 +21,8 @@ from headrace.kafka.sender import Abandoned, Delivery, Outgoing
 from headrace.limits import check_queue
 from headrace.process import stop_on_signals, tune_interpreter
 from headrace.settings import Settings
+from headrace.telemetry.health import Health, Pulse
+from headrace.telemetry.service import observed
 from headrace.worker.exiting import exit_soon_after
 from headrace.worker.feeder import Feeder, Ticket
 from headrace.worker.runner import DEFAULT_CONCURRENCY, Attempt, Runner, Stage
@@ -31,6 +33,8 @@ log = logging.getLogger(__name__)
 GRACE_SECONDS = 20.0
 """Within the 30 s that Kubernetes gives a pod to stop."""
 _CLEAN_UP_SECONDS = 2.0
+_PATIENCE_WITH_ACTIVITIES = 15
+"""One that blocks the event loop keeps its lease, so the loop may stand still this much longer."""
 
 
 class Worker:
@@ -51,6 +55,7 @@ class Worker:
         self._concurrency, self._grace = concurrency, grace
         self._stopping, self._grace_ends = threading.Event(), float("inf")
         self._failure: BaseException | None = None
+        self.health = Health(self._settings, self._stopping)
 
     def stop(self) -> None:
         """Take no more tasks, and hand back any that outlast the grace period. For any thread."""
@@ -104,8 +109,10 @@ class Worker:
             start_thread("feeder", functools.partial(each.run, self._stopping), self._fail)
             for each in feeders
         ]
+        pulse = self._watch(runner, feeders)
         try:
             while not self._stopping.is_set():
+                pulse.beat()
                 if feeders and all(each.joined.is_set() for each in feeders):
                     log.info("The worker is ready, on the queues: %s", ", ".join(self._queues))
                     feeders = []
@@ -113,6 +120,16 @@ class Worker:
         finally:
             self.stop()
             await _until(lambda: not any(each.is_alive() for each in threads), 2 * REQUEST_SECONDS)
+
+    def _watch(self, runner: Runner, feeders: list[Feeder]) -> Pulse:
+        pulse = Pulse()
+        self.health.watch(
+            "event loop", lambda: pulse() / (_PATIENCE_WITH_ACTIVITIES if runner.attempts else 1)
+        )
+        for queue, feeder in zip(self._queues, feeders, strict=True):
+            self.health.watch(f"feeder of {queue}", feeder.pulse)
+        self.health.is_serving = lambda: all(each.joined.is_set() for each in feeders)
+        return pulse
 
     async def _drain(self, runner: Runner) -> None:
         def wanted() -> list[Attempt]:
@@ -161,5 +178,6 @@ def serve(
             await worker.run()
 
     stop_on_signals(worker.stop)
-    tune_interpreter()
-    uvloop.run(main())
+    with observed("worker", settings.for_domain(app.name), worker.health):
+        tune_interpreter()
+        uvloop.run(main())

@@ -15,6 +15,8 @@ from headrace.kafka.sender import Abandoned, Delivery, Outgoing, Sender
 from headrace.kafka.subscription import Subscription, position_of
 from headrace.process import stop_on_signals, tune_interpreter
 from headrace.settings import Settings
+from headrace.telemetry.health import Health, Pulse
+from headrace.telemetry.service import Telemetry, observed
 from headrace_activity_router.routes import Routes
 from headrace_schemas import wire
 from headrace_schemas.outputs import Task
@@ -37,8 +39,8 @@ _REFUSED_FOR_GOOD = (
 class TopicSizes:
     """Partition counts. A topic is missing only if Kafka said so after the batch was read."""
 
-    def __init__(self, domain: Domain, stopping: threading.Event) -> None:
-        self._connection, self._stopping = domain.connection, stopping
+    def __init__(self, domain: Domain, stopping: threading.Event, pulse: Pulse) -> None:
+        self._connection, self._stopping, self._pulse = domain.connection, stopping, pulse
         self._counts: dict[str, int] = {}
         self._expires = 0.0
         self._fresh = False
@@ -54,18 +56,24 @@ class TopicSizes:
     def partitions_of(self, topic: str) -> int:
         if topic not in self._counts and not self._fresh:
             admin = self._connection.admin
-            cluster = patiently(
-                self._connection, self._stopping, lambda: admin.list_topics(timeout=REQUEST_SECONDS)
-            )
+            with self._pulse.waiting_for_kafka():
+                cluster = patiently(
+                    self._connection,
+                    self._stopping,
+                    lambda: admin.list_topics(timeout=REQUEST_SECONDS),
+                )
             self._counts = {name: len(each.partitions) for name, each in cluster.topics.items()}
             self._fresh, self._expires = True, time.monotonic() + _METADATA_SECONDS
         return self._counts.get(topic, 0)
 
 
 class Router:
-    def __init__(self, domain: Domain, stopping: threading.Event) -> None:
+    def __init__(self, domain: Domain, stopping: threading.Event, telemetry: Telemetry) -> None:
         self._domain, self._stopping = domain, stopping
-        self._sizes = TopicSizes(domain, stopping)
+        self._pulse, self._joined = Pulse(), threading.Event()
+        telemetry.health.watch("routing loop", self._pulse)
+        telemetry.health.is_serving = self._joined.is_set
+        self._sizes = TopicSizes(domain, stopping, self._pulse)
         self._routes = Routes(domain.topics, self._sizes.partitions_of)
         self.sender = Sender(domain.connection)
         self._checkpoints = Checkpoints(domain, _READER)
@@ -81,6 +89,7 @@ class Router:
         commit_at = 0.0
         try:
             while not self._stopping.is_set():
+                self._pulse.beat()
                 self._route_batch()
                 if time.monotonic() >= commit_at:
                     commit_at = time.monotonic() + _COMMIT_SECONDS
@@ -105,7 +114,7 @@ class Router:
             self._delivered = {number: each.cursor for number, each in self._readers.items()}
 
     def _deliver(self, records: list[Outgoing]) -> None:
-        while records and (failures := self.sender.send(records)):
+        while records and (failures := self._send(records)):
             self._sizes.forget()
             substitutes = [self._substitute(each) for each in failures]
             if None not in substitutes:
@@ -116,6 +125,10 @@ class Router:
             log.error("Cannot write to %s, still trying: %s", failed.record.topic, failed.error)
             if self._stopping.wait(1):
                 raise Abandoned("Stopped before a batch was delivered.")
+
+    def _send(self, records: list[Outgoing]) -> list[Delivery]:
+        with self._pulse.waiting_for_kafka():
+            return self.sender.send(records)
 
     def _substitute(self, failure: Delivery) -> list[Outgoing] | None:
         """What to send in place of a record that failed, if it need not be sent again."""
@@ -133,14 +146,16 @@ class Router:
 
     def _assigned(self, partitions: list[int]) -> dict[int, int]:
         domain, consumer = self._domain, self._history.consumer
-        cursors = patiently(
-            domain.connection,
-            self._stopping,
-            lambda: load_cursors(domain, _READER, consumer, partitions),
-        )
+        with self._pulse.waiting_for_kafka():
+            cursors = patiently(
+                domain.connection,
+                self._stopping,
+                lambda: load_cursors(domain, _READER, consumer, partitions),
+            )
         self._readers.update((each, FrameReader(each, cursor)) for each, cursor in cursors.items())
         # Its last owner may have died without a checkpoint, and there may be no more to read.
         self._delivered.update(cursors)
+        self._joined.set()
         log.info("The router is ready, with partitions %s", sorted(self._readers))
         return {each: cursor.offset for each, cursor in cursors.items()}
 
@@ -149,7 +164,8 @@ class Router:
             each: self._delivered.pop(each) for each in partitions if each in self._delivered
         }
         if not lost:
-            self._history.commit(as_offsets(cursors), wait=True)
+            with self._pulse.waiting_for_kafka():
+                self._history.commit(as_offsets(cursors), wait=True)
         for each in partitions:
             self._readers.pop(each, None)
 
@@ -157,8 +173,9 @@ class Router:
 def serve(settings: Settings) -> None:
     """Be this process's one job, until SIGTERM or SIGINT."""
     stopping = stop_on_signals()
-    with contextlib.suppress(Abandoned):
-        router = Router(open_for_service(settings, stopping), stopping)
+    health = Health(settings, stopping)
+    with observed("router", settings, health) as telemetry, contextlib.suppress(Abandoned):
+        router = Router(open_for_service(settings, stopping), stopping, telemetry)
 
         def give_up_in_an_outage() -> None:
             stopping.wait()

@@ -22,6 +22,8 @@ from headrace.kafka.partitioning import partitioner
 from headrace.kafka.sender import Abandoned, Delivery, Outgoing
 from headrace.process import stop_on_signals, tune_interpreter
 from headrace.settings import Settings
+from headrace.telemetry.health import Health, Pulse
+from headrace.telemetry.service import Telemetry, observed
 from headrace.worker.exiting import exit_soon_after
 from headrace.worker.runner import Attempt
 from headrace.workflow.watchdog import watchdog
@@ -45,7 +47,10 @@ _HAND_OVER_SECONDS = 2.5
 class Decider:
     """Also the `Port` of its epochs."""
 
-    def __init__(self, environment: Environment, domain: Domain, data: Path) -> None:
+    def __init__(
+        self, environment: Environment, domain: Domain, data: Path, telemetry: Telemetry
+    ) -> None:
+        self._health, self._joined = telemetry.health, False
         self._environment, self._topics, self._data = environment, domain.topics, data
         self._calls = Mailbox[tuple[Callable[..., object], tuple[Any, ...]]]()
         self._epochs: dict[int, Epoch] = {}
@@ -71,12 +76,15 @@ class Decider:
             self._local_steps()
         inbox = start_thread("inbox", lambda: self._inbox.run(stopping), self._fail)
         history = start_thread("history", lambda: self._history.run(finished), self._fail)
-        give_up_at = float("inf")
+        give_up_at, pulse = float("inf"), Pulse()
+        self._health.watch("main thread", pulse)
+        self._health.is_serving = self._is_serving
         try:
             with watchdog():
                 busy = False
                 # The inbox's thread ends once it has handed the partitions over and left the group.
                 while inbox.is_alive() and time.monotonic() < give_up_at:
+                    pulse.beat()
                     busy = self._turn(0 if busy else self._seconds_to_sleep(stopping))
                     if stopping.is_set():
                         give_up_at = min(give_up_at, time.monotonic() + 2 * REQUEST_SECONDS)
@@ -184,6 +192,7 @@ class Decider:
         self._announce = True
         for partition in partitions:
             self._claim(partition)
+        self._joined = True
 
     def _claim(self, partition: int) -> None:
         scratch = ScratchFile(self._data)
@@ -248,6 +257,13 @@ class Decider:
             released.set()
         return True
 
+    def _is_serving(self) -> bool:
+        """For any thread. A decider that the group gave no partitions is a ready standby."""
+        epochs = self._epochs.copy().values()
+        return self._joined and all(
+            each.stage in (Stage.SERVING, Stage.DRAINING) for each in epochs
+        )
+
     def _follow_changes(self) -> None:
         if self._handing_over and all(each.is_drained for each in self._handing_over[0]):
             self._finish_hand_over()
@@ -265,9 +281,10 @@ def serve(app: App, settings: Settings, data: Path) -> None:
         raise ConfigurationError(
             f"Cannot write in {data} ({error.strerror}): set --data."
         ) from None
-    stopping = stop_on_signals()
-    with contextlib.suppress(Abandoned):
-        domain = open_for_service(settings.for_domain(app.name), stopping)
+    stopping, settings = stop_on_signals(), settings.for_domain(app.name)
+    health = Health(settings, stopping)
+    with observed("decider", settings, health) as telemetry, contextlib.suppress(Abandoned):
+        domain = open_for_service(settings, stopping)
         environment = Environment(
             app,
             domain.payloads,
@@ -277,7 +294,7 @@ def serve(app: App, settings: Settings, data: Path) -> None:
             accept_unsealed=settings.accept_unsealed,
             sealed_since=declare_sealing(app, domain).since,
         )
-        decider = Decider(environment, domain, data)
+        decider = Decider(environment, domain, data, telemetry)
         tune_interpreter()
         with exit_soon_after():
             decider.run(stopping)

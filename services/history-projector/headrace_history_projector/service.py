@@ -14,6 +14,8 @@ from headrace.kafka.sender import Abandoned
 from headrace.payloads import Payloads
 from headrace.process import stop_on_signals, tune_interpreter
 from headrace.settings import Settings
+from headrace.telemetry.health import Health
+from headrace.telemetry.service import observed
 from headrace_history_projector.api import build_api
 from headrace_history_projector.faust_app import quieten_libraries
 from headrace_history_projector.follower import follow
@@ -31,6 +33,9 @@ def serve(settings: Settings, data: Path, host: str, port: int) -> None:
     """Run until SIGTERM or SIGINT. A log that cannot be followed raises `LogError`."""
     stopping, progress = stop_on_signals(), Progress()
     with ExitStack() as held:
+        health = Health(settings, stopping)
+        health.is_serving = lambda: progress.caught_up
+        held.enter_context(observed("projector", settings, health))
         listener = held.enter_context(listen(host, port))
         engine = held.enter_context(open_index(data))
         reader = IndexReader(engine, Payloads.from_settings(settings))
