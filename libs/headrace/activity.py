@@ -56,6 +56,11 @@ class ActivityContext:
         return f"{self._task.run_id}-{self._task.step}"
 
     @property
+    def traceparent(self) -> str | None:
+        """The W3C context of this step's span, if the run has a trace."""
+        return self._task.traceparent or None
+
+    @property
     def task_token(self) -> str:
         """A secret with which somebody else can complete or fail this attempt."""
         if not self._token:

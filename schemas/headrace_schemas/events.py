@@ -86,6 +86,7 @@ class ActivityScheduled(Record):
     queue: str
     input: Payload
     options: ActivityOptions | None = None
+    traceparent: str = ""
 
 
 class AttemptDispatched(Record):

@@ -11,7 +11,7 @@ StepOutcome = Annotated[
 
 
 class Task(Record):
-    """One dispatch of an activity, on `D.tasks.<queue>`."""
+    """One dispatch of an activity, on `D.tasks.<queue>`. `traceparent` names its step's span."""
 
     workflow_id: str
     run_id: str
@@ -26,6 +26,7 @@ class Task(Record):
     lease_first: bool = False
     timeout_ms: int = 0
     progress: Payload | None = None
+    traceparent: str = ""
 
 
 class Reply(Record):

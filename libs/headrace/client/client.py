@@ -27,6 +27,7 @@ from headrace.limits import check_name, check_tags
 from headrace.options import Duration, check_keywords, milliseconds, timeout_ms
 from headrace.payloads import Payloads
 from headrace.settings import Settings
+from headrace.telemetry.traceparent import current_span, parse
 from headrace.views import (
     HistoryEvent,
     RunDescription,
@@ -57,6 +58,8 @@ class BatchOptions(TypedDict, total=False):
     otherwise for as long as the decider remembers the run."""
     delay: Duration
     timeout: Duration | None
+    traceparent: str | None
+    """A W3C trace context to join, in place of the current span. A malformed one is ignored."""
 
 
 class StartOptions(BatchOptions, total=False):
@@ -319,6 +322,9 @@ def _start(
         request_id_or_new(options.get("request_id")),
         check_tags(options.get("tags", ())),
     )
+    given = options.get("traceparent")
+    if span := (given and parse(given)) or current_span():
+        command.traceparent = str(span)
     if not _RARE_OPTIONS.isdisjoint(options):
         if (if_open := options.get("if_open", "join")) not in _IF_OPEN:
             raise ValueError(f"if_open is one of {', '.join(_IF_OPEN)}.")

@@ -58,10 +58,10 @@ class Core:
             self._settle()
         return False
 
-    def handle(self, offset: int, data: bytes | None) -> None:
+    def handle(self, offset: int, data: bytes | None, traceparent: str = "") -> None:
         """Act on one inbox record. No record makes this raise."""
         self.state.inbox_offset = offset
-        self._take(data or b"")
+        self._take(data or b"", traceparent=traceparent)
         self._settle()
         self.state.inbox_offset = offset + 1
 
@@ -109,10 +109,14 @@ class Core:
     def _set_time(self, clock: int) -> None:
         self._p.now = clock if clock > self.state.inbox_time else self.state.inbox_time
 
-    def _take(self, data: bytes, *, may_hold: bool = True, relayed: bool = False) -> None:
+    def _take(
+        self, data: bytes, *, may_hold: bool = True, relayed: bool = False, traceparent: str = ""
+    ) -> None:
         p, command = self._p, None
         try:
             command = inbox.read_command(data)
+            if traceparent and type(command) is commands.Start and not command.traceparent:
+                command.traceparent = traceparent
             if isinstance(command, commands.TaskReport) and command.run_id in self.state.runs:
                 if self._has_codecs:
                     self._admit_report(command, relayed, was_held=not may_hold)

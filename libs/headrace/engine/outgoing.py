@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from headrace.telemetry.traceparent import of_step
 from headrace_schemas.common import RunInfo
 from headrace_schemas.events import (
     ActivityCompleted,
@@ -58,6 +59,8 @@ def task_for(workflow_id: str, run_id: str, call: ActivityScheduled, at: int) ->
     if call.options is not None:
         task.lease_first = needs_permission(call.options)
         task.timeout_ms = call.options.attempt_timeout_ms
+    if call.traceparent:
+        task.traceparent = of_step(call.traceparent, run_id, call.step)
     return task
 
 

@@ -32,6 +32,8 @@ class Environment:
     accept_unsealed: bool = False
     sealed_since: int = 0
     """When the domain began to seal its payloads."""
+    new_trace: Callable[[str], str] | None = None
+    """With tracing on: from a run id, the traceparent of a run that was started without one."""
 
 
 class Partition:

@@ -40,10 +40,12 @@ def _whereabouts() -> dict[str, Any]:
     span = current_span()
     if (execution := running_execution()) is not None:
         found = {"workflow_id": execution.workflow_id, "run_id": execution.run_id}
-        found["workflow"], span = execution.info.workflow, parse(execution.info.traceparent)
+        found["workflow"], given = execution.info.workflow, parse(execution.info.traceparent)
+        span = given and given.of(execution.run_id)
     elif (activity := current.get(None)) is not None:
         found = {"workflow_id": activity.workflow_id, "run_id": activity.run_id}
         found["activity"], found["attempt"] = activity.name, activity.attempt
+        span = span or parse(activity.traceparent or "")
     if span is not None:
         found["trace_id"], found["span_id"] = span.trace_id, span.span_id
     return found

@@ -44,7 +44,7 @@ class Sdk:
         self._shutdowns: list[Callable[[], object]] = []
 
     def start_tracing(self, exporters: Sequence[str]) -> Tracing:
-        processor = SynchronousMultiSpanProcessor()
+        processor = SynchronousMultiSpanProcessor()  # type: ignore[no-untyped-call]
         for name in exporters:
             processor.add_span_processor(BatchSpanProcessor(_exporter("traces", name)))
         provider = TracerProvider(

@@ -35,6 +35,7 @@ def observed(role: str, settings: Settings, health: Health) -> Iterator[Telemetr
             stack.enter_context(endpoint.serving())
         traces, metrics = _exporters("TRACES"), _exporters("METRICS")
         if (endpoint or traces or metrics) and _variable("OTEL_SDK_DISABLED") != "true":
+            from headrace.telemetry.metrics import gauge
             from headrace.telemetry.sdk import Sdk
 
             sdk = stack.enter_context(contextlib.closing(Sdk(role, telemetry.domain)))
@@ -42,6 +43,13 @@ def observed(role: str, settings: Settings, health: Health) -> Iterator[Telemetr
                 telemetry.tracing = sdk.start_tracing(traces)
             if endpoint or metrics:
                 telemetry.meter = sdk.start_metrics(metrics, endpoint)
+                labels = {"domain": telemetry.domain, "role": role}
+                gauge(
+                    telemetry.meter,
+                    "headrace.ready",
+                    "1 if the process is restored and serving",
+                    lambda: [(int(health.why_unready() is None), labels)],
+                )
         yield telemetry
 
 

@@ -1,14 +1,15 @@
 """W3C trace contexts as text, and the ids that every process derives alike.
 
-A run keeps the context of its own span. Its steps' span ids follow from its run id, so a worker
-and any decider, now or after a takeover, name the same span without being told.
+A run keeps its caller's context. The ids of its own span and its steps' follow from its run id, so
+a router and any decider, now or after a takeover, name the same span without being told.
 """
 
 import hashlib
 import re
 import sys
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+_API = "opentelemetry.trace"
 _FORMAT = re.compile(
     r"(?!ff)([0-9a-f]{2})-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-([0-9a-f]{2})(-.*)?"
 )
@@ -34,13 +35,31 @@ def parse(traceparent: str) -> Span | None:
     return Span(found[2], found[3], bool(int(found[4], 16) & 1))
 
 
+def of_step(traceparent: str, run_id: str, step: int = 0) -> str:
+    """Empty if the run has no trace."""
+    span = parse(traceparent)
+    return "" if span is None else str(span.of(run_id, step))
+
+
 def derived_id(seed: str, size: int) -> str:
     return hashlib.blake2b(seed.encode(), digest_size=size).hexdigest()
 
 
-def current_span() -> Span | None:
+def in_headers(headers: Any) -> str:
+    """From a Kafka record's headers."""
+    for name, value in headers:
+        if name == "traceparent" and value and (span := parse(value.decode("latin-1"))):
+            return str(span)
+    return ""
+
+
+def may_have_spans() -> bool:
     """A program that has not imported OpenTelemetry has none, and is not made to import it."""
-    current = getattr(sys.modules.get("opentelemetry.trace"), "get_current_span", None)
+    return _API in sys.modules
+
+
+def current_span() -> Span | None:
+    current = getattr(sys.modules.get(_API), "get_current_span", None)
     if current is None or not (context := current().get_span_context()).is_valid:
         return None
     return Span(f"{context.trace_id:032x}", f"{context.span_id:016x}", context.trace_flags.sampled)

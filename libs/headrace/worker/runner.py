@@ -25,6 +25,7 @@ from headrace.errors import (
 )
 from headrace.options import timeout_ms
 from headrace.payloads import Payloads, describe_exception
+from headrace.telemetry.traceparent import may_have_spans
 from headrace.worker.executor import Executor
 from headrace_schemas import commands
 from headrace_schemas.common import Payload, StepRef
@@ -240,7 +241,12 @@ class Runner:
         current.set(attempt.context)
         # A thread cannot be interrupted, so its slot stays taken until it returns.
         attempt.interruptible = this if activity.is_async else None
-        report = await self._outcome(activity, attempt)
+        if task.traceparent and may_have_spans():
+            from headrace.telemetry.attempts import traced
+
+            report = await traced(task, self._outcome(activity, attempt))
+        else:
+            report = await self._outcome(activity, attempt)
         with self._stages:
             wanted, attempt.stage = attempt.stage is Stage.RUNNING, Stage.OVER
         if wanted or (type(report) is commands.TaskCompleted):

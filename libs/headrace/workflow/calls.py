@@ -68,6 +68,7 @@ class ActivityCall:
         event = events.ActivityScheduled(
             step, activity.name, activity.version, self._queue, payload, self._options
         )
+        event.traceparent = execution.info.traceparent
         execution.begin_step(event, on_end, activity.signature.input)
         return step
 

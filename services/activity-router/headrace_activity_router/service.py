@@ -84,6 +84,11 @@ class Router:
         self._history = Subscription(
             domain.connection, topics.history, topics.group(_READER), self._assigned, self._revoked
         )
+        if telemetry.meter is not None:
+            from headrace_activity_router.lag_metrics import LagMetrics
+
+            # One router reports for the domain: the one that has the first partition.
+            LagMetrics(telemetry.meter, domain, lambda: 0 in self._readers).start(stopping)
 
     def run(self) -> None:
         commit_at = 0.0

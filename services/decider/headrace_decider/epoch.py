@@ -12,6 +12,7 @@ from headrace.engine.outgoing import LOCAL, effects
 from headrace.engine.partition import Environment
 from headrace.engine.state import State
 from headrace.engine.store import Store
+from headrace.telemetry.timeline import Timeline
 from headrace_schemas.commands import Report, TaskLease, TaskReturned
 from headrace_schemas.history import Decision, Frame
 from headrace_schemas.outputs import Reply, Task
@@ -28,6 +29,7 @@ class InboxRecord(NamedTuple):
     offset: int
     append_time: int
     value: bytes | None
+    traceparent: str = ""
 
 
 class ReadRecord(NamedTuple):
@@ -60,8 +62,15 @@ class Stage(enum.Enum):
 
 
 class Epoch:
-    def __init__(self, environment: Environment, partition: int, store: Store, port: Port) -> None:
-        self.partition = partition
+    def __init__(
+        self,
+        environment: Environment,
+        partition: int,
+        store: Store,
+        port: Port,
+        timeline: Timeline | None = None,
+    ) -> None:
+        self.partition, self.timeline = partition, timeline
         self.stage = Stage.CLAIMING
         self.confirmed_offset = 0
         """Of the inbox."""
@@ -108,6 +117,8 @@ class Epoch:
             if self.stage is Stage.RESTORING:
                 if (frame := self._reader.read(*record)) is not None:
                     self._state.apply_frame(frame)
+                    if self.timeline is not None:
+                        self.timeline.read(frame)
                 if record.offset == self.number:
                     self._restored()
             elif self.stage is not Stage.OVER:
@@ -193,6 +204,8 @@ class Epoch:
         self._core = Core(self._environment, self.partition, self._state, self._port.clock())
         self.stage, self.confirmed_offset = Stage.SERVING, self._state.inbox_offset
         self._port.read_inbox(self, self._state.inbox_offset)
+        if self.timeline is not None:
+            self.timeline.go_live(taken_over=self.number > 0)
 
     def _confirm(self) -> None:
         if self._reader.epoch != self.number:
@@ -210,6 +223,8 @@ class Epoch:
             # A step can be local under code that no longer is, and then it is sent as an entry.
             if self._has_local_activities or any(type(e) is not Decision for e in frame.entries):
                 self._start_local_steps(frame)
+            if self.timeline is not None:
+                self.timeline.read(frame)
 
     def _start_local_steps(self, frame: Frame) -> None:
         tasks, replies = [], []
@@ -231,11 +246,11 @@ class Epoch:
         backlog, state = self.backlog, self._state
         self._drafted_slices += 1
         for _ in range(min(_SLICE, len(backlog))):
-            offset, append_time, value = backlog[0]
+            offset, append_time, value, traceparent = backlog[0]
             if offset >= state.inbox_offset:
                 if not core.advance(append_time, clock, _SLICE):
                     break
-                core.handle(offset, value)
+                core.handle(offset, value, traceparent)
             backlog.popleft()
             size = len(value) if value else 0
             self.backlog_bytes -= size

@@ -9,6 +9,7 @@ from confluent_kafka import OFFSET_END, TIMESTAMP_LOG_APPEND_TIME, TopicPartitio
 
 from headrace.kafka.domain import Domain
 from headrace.kafka.subscription import Subscription, position_of, read_batch
+from headrace.telemetry.traceparent import in_headers
 from headrace_decider.epoch import Epoch, InboxRecord, ReadRecord, Stage
 from headrace_decider.mailbox import Mailbox
 
@@ -119,7 +120,10 @@ class InboxReader:
             (partition, offset), (kind, at) = position_of(message), message.timestamp()
             # A time that a producer chose must not fire timers.
             append_time = at if kind == TIMESTAMP_LOG_APPEND_TIME else 0
-            by_partition[partition].append(InboxRecord(offset, append_time, message.value()))
+            traceparent = in_headers(headers) if (headers := message.headers()) else ""
+            by_partition[partition].append(
+                InboxRecord(offset, append_time, message.value(), traceparent)
+            )
         batch = [(self._epochs[p], each) for p, each in by_partition.items() if p in self._epochs]
         if batch:
             self._post(self._hand_over, batch)

@@ -8,6 +8,7 @@ import threading
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -24,12 +25,14 @@ from headrace.process import stop_on_signals, tune_interpreter
 from headrace.settings import Settings
 from headrace.telemetry.health import Health, Pulse
 from headrace.telemetry.service import Telemetry, observed
+from headrace.telemetry.timeline import Timeline
 from headrace.worker.exiting import exit_soon_after
 from headrace.worker.runner import Attempt
 from headrace.workflow.watchdog import watchdog
 from headrace_decider.epoch import Epoch, Stage
 from headrace_decider.local import LocalSteps
 from headrace_decider.mailbox import Mailbox
+from headrace_decider.observing import Observers
 from headrace_decider.readers import HistoryReader, InboxReader
 from headrace_decider.scratch import ScratchFile
 from headrace_decider.sealing import declare_sealing
@@ -51,7 +54,7 @@ class Decider:
         self, environment: Environment, domain: Domain, data: Path, telemetry: Telemetry
     ) -> None:
         self._health, self._joined = telemetry.health, False
-        self._environment, self._topics, self._data = environment, domain.topics, data
+        self._topics, self._data = domain.topics, data
         self._calls = Mailbox[tuple[Callable[..., object], tuple[Any, ...]]]()
         self._epochs: dict[int, Epoch] = {}
         self._scratch: dict[Epoch, ScratchFile] = {}
@@ -69,6 +72,8 @@ class Decider:
         self._inbox = InboxReader(domain, self._post, self._assigned, self._await_release)
         self._history = HistoryReader(domain, self._post)
         self._local: LocalSteps | None = None
+        self._observers = Observers(telemetry, environment.app, self._live_timelines)
+        self._environment = replace(environment, new_trace=self._observers.new_trace)
 
     def run(self, stopping: threading.Event) -> None:
         finished = threading.Event()
@@ -196,7 +201,10 @@ class Decider:
 
     def _claim(self, partition: int) -> None:
         scratch = ScratchFile(self._data)
-        epoch = self._epochs[partition] = Epoch(self._environment, partition, scratch, self)
+        timeline = self._observers.new_timeline()
+        epoch = self._epochs[partition] = Epoch(
+            self._environment, partition, scratch, self, timeline
+        )
         self._scratch[epoch] = scratch
         epoch.claim(f"{socket.gethostname()}/{os.getpid()}")
 
@@ -263,6 +271,11 @@ class Decider:
         return self._joined and all(
             each.stage in (Stage.SERVING, Stage.DRAINING) for each in epochs
         )
+
+    def _live_timelines(self) -> list[Timeline]:
+        """For any thread."""
+        epochs = self._epochs.copy().values()
+        return [each.timeline for each in epochs if each.timeline and each.stage is Stage.SERVING]
 
     def _follow_changes(self) -> None:
         if self._handing_over and all(each.is_drained for each in self._handing_over[0]):

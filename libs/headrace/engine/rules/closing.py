@@ -9,6 +9,7 @@ from headrace.engine.rules import activities
 from headrace.engine.runs import ActivityStep, ChildStep, Run
 from headrace.errors import ErrorInfo, SerializationError
 from headrace.mishap import Mishap, RunId
+from headrace.telemetry.traceparent import of_step
 from headrace_schemas import events
 from headrace_schemas.commands import Cancel, Start, Terminate, Update
 from headrace_schemas.common import ClosingStatus, Error, Payload
@@ -85,7 +86,9 @@ def _mitigate(
             mishap.open_children.append(RunId(child.workflow_id, child.run_id))
     workflow_id = ids.derived_id(run.workflow_id, run.run_id, "mitigation")
     value = _encode_mishap(p, run, mishap)
-    p.send(Start(workflow_id, run.options.mitigation, value, 0, run.run_id, run.info.tags))
+    start = Start(workflow_id, run.options.mitigation, value, 0, run.run_id, run.info.tags)
+    start.traceparent = of_step(run.info.traceparent, run.run_id)
+    p.send(start)
 
 
 def _encode_mishap(p: Partition, run: Run, mishap: Mishap) -> Payload:

@@ -14,6 +14,7 @@ from headrace.engine.runs import DEFAULT_RUN_OPTIONS, Run
 from headrace.engine.state import NO_RUN
 from headrace.errors import PayloadUnavailableError, SerializationError
 from headrace.limits import shown
+from headrace.telemetry.traceparent import parse
 from headrace.workflow.handlers import Unread
 from headrace_schemas import events, wire
 from headrace_schemas.commands import Cancel, Start, StartOptions
@@ -179,13 +180,16 @@ def _run_id(p: Partition, options: StartOptions) -> str:
 
 def _begin(p: Partition, command: Start, workflow: AnyWorkflow, run_id: str) -> None:
     options = command.options or _DEFAULTS
+    traceparent, new_trace = command.traceparent, p.environment.new_trace
+    if new_trace is not None and parse(traceparent) is None:
+        traceparent = new_trace(run_id)
     info = RunInfo(
         workflow.name,
         workflow.version,
         command.request_id,
         command.tags,
         options.parent,
-        command.traceparent,
+        traceparent,
     )
     timeout = options.timeout_ms or workflow.timeout_ms
     facts = events.RunOptions(
