@@ -24,6 +24,11 @@ lint: $(INSTALLED) ## Check style, types and imports
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+.PHONY: wheels
+wheels: $(INSTALLED) ## Download the locked wheels, with which the tests replay the Dockerfile
+	$(BIN)/python -m pip download --quiet --disable-pip-version-check --require-hashes \
+		--only-binary :all: --no-deps -r requirements.lock --dest .venv/wheels
+
 format: $(INSTALLED) ## Fix what ruff can fix
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .

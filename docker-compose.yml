@@ -75,12 +75,12 @@ services:
     restart: unless-stopped
     volumes: ["postgres:/var/lib/postgresql/data"]
     environment:
-      POSTGRES_USER: headrace
+      POSTGRES_USER: shop
       POSTGRES_PASSWORD: not-for-production  # No port is published.
-      POSTGRES_DB: headrace
+      POSTGRES_DB: shop
     healthcheck:
       # Over TCP, because the server that sets up a new volume listens only on a socket file.
-      test: [CMD, pg_isready, --host, 127.0.0.1, --username, headrace]
+      test: [CMD, pg_isready, --host, 127.0.0.1, --username, shop]
       interval: 2s
       start_period: 2m
 
@@ -106,7 +106,7 @@ services:
     ports: ["127.0.0.1:8233:8233"]
     environment:
       <<: *service-environment
-      HEADRACE_DATABASE_URL: postgresql://headrace:not-for-production@postgres:5432/headrace
+      HEADRACE_DATABASE_URL: postgresql://shop:not-for-production@postgres:5432/shop
       HEADRACE_API_TOKEN: ${HEADRACE_API_TOKEN:?set it to 16 or more random characters}
     depends_on:
       init: *after-init

@@ -1,6 +1,8 @@
 {{/* Short enough for every suffix to fit in 63 characters. */}}
 {{- define "headrace.name" -}}
 {{- $name := ternary .Release.Name (printf "%s-headrace" .Release.Name) (contains "headrace" .Release.Name) -}}
+{{- /* A Service's name must begin with a letter. */ -}}
+{{- $name = regexReplaceAll "^([0-9])" $name "r${1}" -}}
 {{- .Values.fullnameOverride | default $name | replace "." "-" | trunc 53 | trimAll "-" -}}
 {{- end -}}
 
