@@ -14,6 +14,7 @@ import pytest
 
 if TYPE_CHECKING:
     from support.cluster import Cluster, Role
+    from support.postgres import Postgres
     from support.processes import Process
 
 LOG_TAIL_CHARS = 8000
@@ -59,6 +60,18 @@ def brokers(tmp_path_factory: pytest.TempPathFactory) -> Iterator[str]:
 
     with LocalBroker(tmp_path_factory.mktemp("kafka"), free_port()) as broker:
         yield broker.address
+
+
+@pytest.fixture(scope="session")
+def postgres() -> Iterator[Postgres]:
+    """A real PostgreSQL. Each test asks it for a `new_database()`."""
+    from support.postgres import find_binaries, running_postgres
+
+    if (binaries := find_binaries()) is None:
+        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        give_up("PostgreSQL is not installed: no initdb on PATH or in /usr/lib/postgresql")
+    with running_postgres(binaries) as server:
+        yield server
 
 
 def _cluster_factory(

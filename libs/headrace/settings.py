@@ -4,7 +4,7 @@ import os
 import tomllib
 from typing import Any, Literal, Self
 
-from pydantic import Field, ValidationError, field_validator
+from pydantic import Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import (
     BaseSettings,
     InitSettingsSource,
@@ -26,7 +26,10 @@ class Settings(BaseSettings):
     )
 
     brokers: str = "127.0.0.1:9092"
+    database_url: SecretStr | None = None
+    """PostgreSQL for the projector's index. Without it, the index is a SQLite file."""
     domain: str | None = None
+    api_token: SecretStr | None = None
     api_url: str = "http://127.0.0.1:8233"
     status_format: Literal["avro", "json"] = "avro"
     check_replays: bool = False

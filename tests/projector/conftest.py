@@ -5,9 +5,15 @@ from headrace.settings import Settings
 from projector.served import DOMAIN, served_index
 
 
+@pytest.fixture(params=["sqlite", "postgres"])
+def database_url(request):
+    """Runs a test on each store."""
+    return request.getfixturevalue("postgres").new_database() if request.param != "sqlite" else None
+
+
 @pytest.fixture
-def index(tmp_path):
-    with served_index(tmp_path) as served:
+def index(tmp_path, database_url):
+    with served_index(tmp_path, database_url) as served:
         yield served
 
 

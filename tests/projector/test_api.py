@@ -1,5 +1,6 @@
 """Frames go into the index, and the SDK's client reads them back over HTTP."""
 
+import random
 from datetime import UTC, datetime, timedelta
 from typing import get_args
 
@@ -12,6 +13,7 @@ from headrace.errors import ErrorInfo, RunNotFoundError, UnavailableError
 from headrace.settings import Settings
 from headrace.views import UNREADABLE, Parent
 from headrace_cli.claims import free_port
+from headrace_history_projector import api as server
 from headrace_schemas import events
 from headrace_schemas.common import Error, Layer, Payload, RunInfo, StepRef
 from projector.histories import NOON, ODD_IDS, PAYLOADS, Run, value
@@ -125,6 +127,42 @@ async def test_filters_combine(index, api):
     assert await listed(api, prefix="%") == []
 
 
+async def test_a_prefix_means_the_same_in_any_collation(index, api):
+    names = [
+        "a",
+        "A",
+        "a-b",
+        "a b",
+        "ab",
+        "aB",
+        "Ab",
+        "á",
+        "a\u0301",
+        "a\U0010ffff",
+        "b",
+        "_a",
+        "-",
+    ]
+    index.write(*(Run(name).start() for name in names))
+    for prefix in names:
+        assert await listed(api, prefix=prefix) == [n for n in names[::-1] if n.startswith(prefix)]
+
+
+async def test_names_that_a_database_cannot_hold_break_nothing(index, api):
+    huge = random.Random(0).randbytes(4000).hex()
+    names = ["a\0b", "a\0c", huge + "1", huge + "2"]
+    runs = [Run(name, workflow=name, tags=(name,)) for name in names]
+    index.write(*(run.start() for run in runs))
+    index.restart()
+    index.write(*(run.complete(run.workflow_id) for run in runs))
+    for name, shown in zip(names[::-1], await listed(api), strict=True):
+        assert (await api.describe(name)).result == (await api.describe(shown)).result == name
+        assert await listed(api, tag=name) == await listed(api, workflow=name) == [shown]
+    assert [len(await listed(api, prefix=each)) for each in ("a\0", huge[:200], "\0")] == [2, 2, 0]
+    assert len(get(index, "/api/v1/runs", after=2**63 - 1).json()["runs"]) == 4
+    assert get(index, "/api/v1/run/history", workflow_id="a\0b", after=2**63 - 1).is_success
+
+
 async def test_runs_are_listed_by_start_time_and_new_ones_do_not_shift_pages(index, api):
     for partition in (1, 0):
         starts = [Run(str(n), at=NOON + n).start() for n in range(partition, 2500, 2)]
@@ -197,6 +235,23 @@ async def test_an_index_that_is_behind_does_not_deny_a_run(index, api):
     index.progress.index_checked = False
     with pytest.raises(UnavailableError, match="not reached Kafka"):
         await listed(api)
+
+
+async def test_a_run_is_denied_only_once_every_partition_is_indexed(index, api, monkeypatch):
+    monkeypatch.setattr(server, "_CATCH_UP_SECONDS", 0.1)
+    index.progress.history_ends = lambda: {0: 0, 1: 2}
+    index.write(Run("other").start(), partition=1)
+    with pytest.raises(UnavailableError, match="catching up"):
+        await api.describe("order-7")
+    index.writer.write({}, read_to={1: 2})  # History ends inside a frame.
+    with pytest.raises(RunNotFoundError):
+        await api.describe("order-7")
+
+    index.progress.history_ends = lambda: None
+    with pytest.raises(UnavailableError, match="Kafka does not say"):
+        await api.describe("order-7")
+    index.progress.history_ends = lambda: index.write(Run("order-7").start()) or {0: 1}
+    assert (await api.describe("order-7")).status == "running"
 
 
 async def test_a_bad_filter_is_named(api):

@@ -5,12 +5,6 @@ from headrace_history_projector.credentials import credentials
 from headrace_history_projector.http_server import listen
 
 
-@pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "shop.example"])
-def test_only_loopback_is_served(host):
-    with pytest.raises(ConfigurationError, match="no authentication"):
-        listen(host, 0)
-
-
 def test_a_port_in_use_names_the_flag():
     with (
         listen("127.0.0.1", 0) as taken,

@@ -1,25 +1,56 @@
 """What the index refuses."""
 
 import pytest
+from alembic import command
 from alembic.autogenerate import compare_metadata
+from alembic.config import Config
 from alembic.migration import MigrationContext
+from sqlalchemy import text
 
 from headrace.engine.log import Cursor
 from headrace.errors import ConfigurationError, LogError
-from headrace_history_projector.index.database import adopt, open_index
-from headrace_history_projector.index.reader import IndexReader
+from headrace_history_projector.index.database import adopt, store_of
+from headrace_history_projector.index.errors import CursorMoved
 from headrace_history_projector.index.tables import metadata
-from headrace_history_projector.index.writer import Advance, CursorMoved, IndexWriter
-from projector.histories import PAYLOADS, Run, frame
-
-
-def indexed(index):
-    return [run.workflow_id for run in IndexReader(index.engine, PAYLOADS).runs(limit=10).runs]
+from headrace_history_projector.index.writer import Advance, IndexWriter
+from projector.histories import Run, frame
+from projector.served import opened, served_index
 
 
 def test_the_migrations_build_the_declared_tables(index):
     with index.engine.connect() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+        context = MigrationContext.configure(connection, opts={"compare_server_default": True})
+        assert compare_metadata(context, metadata) == []
+
+
+def test_an_index_of_the_first_revision_is_upgraded_in_place(tmp_path, database_url):
+    with opened(tmp_path, database_url) as engine, engine.begin() as connection:
+        store_of(engine).prepare(connection, "shop")
+        config = Config(attributes={"connection": connection})
+        config.set_main_option("script_location", "headrace_history_projector.index:migrations")
+        command.upgrade(config, "0001")
+        connection.execute(text("INSERT INTO owner VALUES ('shop', 'one')"))
+        connection.execute(text("INSERT INTO cursors VALUES (0, 7, 1, 2, 0)"))
+    with served_index(tmp_path, database_url) as index:
+        assert index.writer.cursors[0] == Cursor(7, 1, 2)
+        assert adopt(index.engine, "shop", "one")
+
+
+def test_an_index_of_a_newer_release_is_refused(index):
+    with index.engine.begin() as connection:
+        connection.execute(text("UPDATE alembic_version SET version_num = '9999'"))
+    with pytest.raises(ConfigurationError, match=r"A newer release .*'9999'.* Upgrade Headrace"):
+        adopt(index.engine, "shop", "one")
+
+
+def test_a_stale_writer_does_not_take_its_rivals_events_for_a_gap(index):
+    run = Run("order-7")
+    index.write(run.start())
+    stale, call = IndexWriter(index.engine, 2), run.call(1)
+    stale.take([0])
+    index.write(call)
+    with pytest.raises(CursorMoved):
+        stale.write({0: Advance([frame(call)], Cursor(2, 0, 0))})
 
 
 def test_a_writer_whose_cursor_was_moved_writes_nothing(index):
@@ -28,7 +59,7 @@ def test_a_writer_whose_cursor_was_moved_writes_nothing(index):
     index.write(Run("first").start(), partition=1)
     with pytest.raises(CursorMoved):
         stale.write({p: Advance([frame(Run(f"s{p}").start())], Cursor(1, 0, 0)) for p in (0, 1)})
-    assert indexed(index) == ["first"]
+    assert index.ids() == ["first"]
     stale.take([0, 1])
     assert [each.offset for each in stale.cursors.values()] == [0, 1]
 
@@ -43,25 +74,27 @@ def test_a_gap_in_a_history_halts(index, started):
         index.write(run.finish(1))
 
 
-def test_an_index_is_never_mixed_with_another_domain(index):
+@pytest.mark.parametrize("database_url", [None])
+def test_a_file_is_never_mixed_with_another_domain(index):
     adopt(index.engine, "shop", "one")
     index.write(Run("order-7").start())
     with pytest.raises(ConfigurationError, match="belongs to the domain 'shop'"):
         adopt(index.engine, "bank", "two")
     adopt(index.engine, "shop", "one")
-    assert indexed(index) == ["order-7"]
+    assert index.ids() == ["order-7"]
 
     adopt(index.engine, "shop", "recreated")
     index.restart()
-    assert (indexed(index), index.writer.cursors[0]) == ([], Cursor())
+    assert (index.ids(), index.writer.cursors[0]) == ([], Cursor())
 
 
 def test_a_damaged_index_names_the_remedy(tmp_path):
     (tmp_path / "index.sqlite3").write_bytes(b"not a database" * 100)
-    with pytest.raises(ConfigurationError, match="Delete the folder"), open_index(tmp_path):
+    with pytest.raises(ConfigurationError, match="Delete the folder"), opened(tmp_path):
         pass
 
 
+@pytest.mark.parametrize("database_url", [None])
 def test_a_folder_serves_one_projector(index, tmp_path):
-    with pytest.raises(ConfigurationError, match="another projector"), open_index(tmp_path):
+    with pytest.raises(ConfigurationError, match="another projector"), opened(tmp_path):
         pass

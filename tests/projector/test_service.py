@@ -1,8 +1,12 @@
 """The real projector on the real broker. The tests play the decider's part."""
 
 import json
+import re
 import signal
-from contextlib import closing
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 
 import httpx
 import pytest
@@ -18,16 +22,26 @@ from headrace_cli.broker import LocalBroker
 from headrace_cli.claims import free_port
 from projector.histories import ODD_IDS, PAYLOADS, Run, frame
 from support.cluster import Cluster
+from support.postgres import execute
 from support.processes import PATIENCE_S, eventually
 
 PARTITIONS = 2
+WHOLE = ["running", "completed"]
+
+
+def only_on(store):
+    """For what the other store lacks, or what does not depend on the store."""
+    return pytest.mark.parametrize("database_url", [store], indirect=True)
 
 
 class Rig:
     """A domain with nothing but its projector."""
 
-    def __init__(self, brokers, folder):
-        self.cluster = Cluster("support.greeter", brokers, folder)
+    def __init__(self, brokers, folder, database_url):
+        self.database_url = database_url
+        env = {"HEADRACE_DATABASE_URL": database_url or ""}
+        self.cluster = Cluster("support.greeter", brokers, folder, env)
+        self.schema = f'"headrace_{self.cluster.domain}"'
         provision(self.cluster.settings, [], PARTITIONS)
         self.domain = connect(self.cluster.settings)
         self.topics = self.domain.topics
@@ -47,6 +61,32 @@ class Rig:
 
     def write(self, writer, *entries, partition=0):
         self.append(writer.records(frame(*entries)), partition)
+
+    @contextmanager
+    def load(self):
+        """Appends runs from another thread. Yields their ids, to which it keeps adding."""
+        writers = [self.claim(partition, chunk_bytes=300) for partition in range(PARTITIONS)]
+        names, done = [], threading.Event()
+
+        def append_runs():
+            while not done.wait(0.05):
+                partition, name = len(names) % PARTITIONS, f"order-{len(names)}"
+                for entry in Run(name).whole("x" * 500):
+                    self.write(writers[partition], entry, partition=partition)
+                names.append(name)
+
+        with ThreadPoolExecutor(1) as thread:
+            appending = thread.submit(append_runs)
+            try:
+                yield names
+            finally:
+                done.set()
+            appending.result()
+
+    def delete_index(self, projector):
+        projector.delete_files()
+        if self.database_url:
+            execute(self.database_url, f"DROP SCHEMA {self.schema} CASCADE")
 
     def settle(self):
         """Wait until the projector has recorded that it published all that was appended."""
@@ -81,20 +121,39 @@ class Rig:
             found.setdefault(event.workflow_id, []).append(event.status)
         return found
 
-    def get(self, path, **query):
-        return httpx.get(f"{self.cluster.api_url}{path}", params=query, trust_env=False)
+    def first_copies(self):
+        return {name: list(dict.fromkeys(seen)) for name, seen in self.statuses().items()}
 
-    def indexed(self):
-        runs = self.get("/api/v1/runs", limit=1000).json()["runs"]
-        return sorted((run["workflow_id"], run["status"]) for run in runs)
+    def get(self, path, projector=None, **query):
+        command = (projector or self.cluster.projector).command
+        url = f"http://127.0.0.1:{command[command.index('--port') + 1]}{path}"
+        return httpx.get(url, params=query, trust_env=False, timeout=PATIENCE_S)
+
+    def indexed(self, projector=None):
+        found, query = [], {}
+        while True:
+            page = self.get("/api/v1/runs", projector, **query).json()
+            found += [(run["workflow_id"], run["status"]) for run in page["runs"]]
+            if page["next"] is None:
+                return sorted(found)
+            query["after"] = page["next"]
+
+
+def completed(names):
+    return sorted((name, "completed") for name in names)
+
+
+def await_more(names):
+    enough = len(names) + 10
+    eventually(lambda: len(names) >= enough, "more runs")
 
 
 @pytest.fixture
-def make_rig(tmp_path):
+def make_rig(tmp_path, database_url):
     rigs = []
 
     def make(brokers):
-        rigs.append(Rig(brokers, tmp_path))
+        rigs.append(Rig(brokers, tmp_path, database_url))
         return rigs[-1]
 
     yield make
@@ -121,8 +180,7 @@ def test_only_valid_frames_are_indexed_and_published(rig):
     rig.write(owner, *Run("voided").whole())
     rig.settle()
 
-    whole = ["running", "completed"]
-    assert rig.statuses() == {"split": whole, "large": whole, "refused": ["rejected"]}
+    assert rig.statuses() == {"split": WHOLE, "large": WHOLE, "refused": ["rejected"]}
     assert rig.indexed() == [
         ("large", "completed"),
         ("refused", "rejected"),
@@ -134,6 +192,8 @@ def test_only_valid_frames_are_indexed_and_published(rig):
         ("large", 3, "completed"),
         ("split", 3, "completed"),
     ]
+    rig.append(rig.claim(chunk_bytes=100).records(frame(*Run("torn").whole()))[:-1])
+    assert rig.get("/api/v1/run", workflow_id="torn").status_code == 404
     assert projector.stop(signal.SIGINT) == 0
     assert "WARNING" not in projector.output and "Traceback" not in projector.output
 
@@ -153,7 +213,7 @@ def test_it_catches_up_and_a_rebuilt_index_repeats_no_status(rig):
     assert projector.stop() == 0
 
     write_all(Run.complete)
-    projector.delete_files()
+    rig.delete_index(projector)
     projector.restart()
     assert rig.indexed() == sorted((name, "completed") for name in ODD_IDS)
     assert rig.statuses() == {name: ["running", "completed"] for name in ODD_IDS}
@@ -164,46 +224,88 @@ def test_it_catches_up_and_a_rebuilt_index_repeats_no_status(rig):
         [rig.topics.group("projector")]
     ).values()
     deleted.result()
-    projector.delete_files()
+    rig.delete_index(projector)
     projector.restart()
     assert rig.statuses() == {name: ["running", "completed"] for name in ODD_IDS}
 
 
-def test_kills_and_rebalances_under_load_lose_no_status(rig):
-    projector = rig.cluster.add("projector")
-    writers = [rig.claim(partition, chunk_bytes=300) for partition in range(PARTITIONS)]
-    names = []
+@only_on("sqlite")
+def test_projectors_on_files_of_their_own_each_index_everything_through_kills(rig):
+    with rig.load() as names:
+        first, second = (rig.cluster.add("projector", wait=False) for _ in range(2))
+        for projector in first, second:
+            projector.wait_until_ready()
+        await_more(names)
+        for projector in first, second:
+            assert projector.running
+            projector.kill()
+        rig.delete_index(second)
+        for projector in first, second:
+            projector.restart(wait=False)
+        for projector in first, second:
+            projector.wait_until_ready()
+    eventually(lambda: rig.indexed(first) == rig.indexed(second) == completed(names))
+    eventually(lambda: rig.first_copies() == dict.fromkeys(names, WHOLE))
 
-    def one_more():
-        partition = len(names) % PARTITIONS
-        names.append(f"order-{len(names)}")
-        for entry in Run(names[-1]).whole():
-            rig.write(writers[partition], entry, partition=partition)
 
-    def load_until(process, text):
-        eventually(lambda: one_more() or text in process.output, text)
-
-    rival = rig.cluster.add("projector", wait=False)
-    load_until(projector, "Another projector has 1 of the 2 partitions")
-    load_until(rival, "is ready")
-    assert rival.stop() == 0
-    for delete in (False, True):
-        rig.settle()
-        for _ in range(20):
-            one_more()
-        assert projector.running
-        projector.kill()
-        if delete:
-            projector.delete_files()
-        projector.restart(wait=False)
-        load_until(projector, "is ready")
+@only_on("postgres")
+def test_replicas_share_the_work_and_a_killed_one_loses_nothing(rig):
+    with rig.load() as names:
+        replicas = [rig.cluster.add("projector", wait=False) for _ in range(PARTITIONS + 1)]
+        eventually(lambda: sorted(map(share, replicas)) == [0, 1, 1], "the partitions to be shared")
+        spare, killed, survivor = sorted(replicas, key=share)
+        for replica in replicas:
+            replica.wait_until_ready()
+        assert spare.stop() == 0
+        await_more(names)
+        for name in names[-PARTITIONS:]:
+            assert rig.get("/api/v1/run", killed, workflow_id=name).status_code == 200
+        assert killed.running
+        killed.kill()
+        await_more(names)
+        # One of these is in a partition that nobody indexes just now.
+        for name in names[-PARTITIONS:]:
+            assert rig.get("/api/v1/run", survivor, workflow_id=name).status_code in (200, 503)
+        assert rig.get("/readyz", survivor).status_code == 200
+        eventually(lambda: share(survivor) == PARTITIONS, "the takeover")
     rig.settle()
+    assert rig.indexed(survivor) == completed(names)
+    assert rig.first_copies() == dict.fromkeys(names, WHOLE)
+    assert rig.get("/api/v1/run", survivor, workflow_id="unknown").status_code == 404
 
-    first_copies = {name: list(dict.fromkeys(seen)) for name, seen in rig.statuses().items()}
-    assert first_copies == {name: ["running", "completed"] for name in names}
-    assert rig.indexed() == sorted((name, "completed") for name in names)
+
+def share(replica):
+    return int([-1, *re.findall(r"Indexing (\d+) of", replica.output)][-1])
 
 
+@only_on("postgres")
+def test_database_outages_and_lost_commits_lose_and_repeat_nothing(rig, postgres):
+    faust_patience = 7
+    hasty = {"HEADRACE_FAUST_BROKER_REQUEST_TIMEOUT": str(faust_patience)}
+    with rig.load() as names:
+        with postgres.outage():
+            projector, leaver = (rig.cluster.add("projector", env=hasty, wait=False) for _ in "12")
+            projector.wait_for("Trouble with the database")
+        eventually(lambda: share(projector) == share(leaver) == 1)
+        projector.wait_until_ready()
+        with postgres.outage():
+            eventually(lambda: rig.get("/readyz").status_code == 503)
+            assert rig.get("/healthz").status_code == 200
+            assert leaver.stop() == 0
+            time.sleep(faust_patience + 3)  # The rebalance outlasts what Faust would wait for it.
+        eventually(lambda: rig.get("/readyz").status_code == 200)
+    rig.settle()
+    assert rig.indexed() == completed(names)
+
+    # As after a failover to a standby that was far behind.
+    execute(rig.database_url, f"SET search_path = {rig.schema}; TRUNCATE cursors, runs, chunks")
+    eventually(lambda: rig.indexed() == completed(names))
+    assert rig.statuses() == dict.fromkeys(names, WHOLE)
+    for output in projector.output, leaver.output:
+        assert "Traceback" not in output and "hush" not in output
+
+
+@only_on("sqlite")
 def test_status_can_be_published_as_json(rig):
     rig.write(rig.claim(), *Run("order-7", tags=("vip",)).whole({"total": 10**30}))
     rig.cluster.add("projector", env={"HEADRACE_STATUS_FORMAT": "json"})
@@ -227,6 +329,7 @@ def test_a_valid_frame_that_cannot_be_read_halts_it(rig):
     assert rig.statuses() == {"before": ["running", "completed"]}
 
 
+@only_on("sqlite")
 def test_a_cursor_outside_the_log_halts_it(rig):
     rig.write(rig.claim(), *Run("lost").whole())
     trimmed = [TopicPartition(rig.topics.history, 0, 1)]
@@ -239,6 +342,7 @@ def test_a_cursor_outside_the_log_halts_it(rig):
     assert "Traceback" not in projector.output
 
 
+@only_on("sqlite")
 def test_records_deleted_from_under_it_halt_it(rig):
     writer = rig.claim()
     projector = rig.cluster.add("projector")
@@ -255,6 +359,7 @@ def test_records_deleted_from_under_it_halt_it(rig):
     assert "Traceback" not in projector.output
 
 
+@only_on("sqlite")
 def test_it_waits_out_an_outage_and_can_be_stopped_in_one(make_rig, tmp_path):
     folder, port = tmp_path / "kafka", free_port()
     with LocalBroker(folder, port) as broker:
@@ -265,6 +370,7 @@ def test_it_waits_out_an_outage_and_can_be_stopped_in_one(make_rig, tmp_path):
         rig.settle()
     projector.wait_for("Trouble with Kafka")
     assert rig.indexed() == [("patient", "running")]
+    assert rig.get("/api/v1/run", workflow_id="unknown").status_code == 503
 
     with LocalBroker(folder, port):
         rig.write(writer, run.complete())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING, TypeVar
 
@@ -32,10 +33,24 @@ _ANSWER_SECONDS = 30
 _REMEDY = "Start it with `headrace dev` or `headrace projector`, or set HEADRACE_API_URL."
 
 
+def api_token(settings: Settings) -> str | None:
+    """The token that the projector demands and its clients send."""
+    if settings.api_token is None:
+        return None
+    token = settings.api_token.get_secret_value().strip()
+    if not re.fullmatch(r"[!-~]{16,}", token):
+        raise ConfigurationError(
+            "HEADRACE_API_TOKEN needs at least 16 characters, all printable ASCII and none a "
+            "space. Make one with `openssl rand -hex 32`."
+        )
+    return token
+
+
 class Api:
     """The index trails history a little, but holds every change whose status was published."""
 
     def __init__(self, settings: Settings) -> None:
+        self._token = api_token(settings)
         self._url, self._domain = settings.api_url, settings.domain
         self._http: httpx.AsyncClient | None = None
 
@@ -111,6 +126,7 @@ class Api:
         if self._http is None:
             self._http = httpx.AsyncClient(
                 base_url=self._url,
+                headers={"Authorization": f"Bearer {self._token}"} if self._token else None,
                 timeout=httpx.Timeout(_ANSWER_SECONDS, connect=_CONNECT_SECONDS),
                 # A proxy named in the environment cannot reach this machine's loopback.
                 trust_env=httpx.URL(self._url).host not in ("127.0.0.1", "::1", "localhost"),
@@ -130,6 +146,11 @@ class Api:
             )
         if code == 200:
             return
+        if code == 401:
+            cause = "refuses this token" if self._token else "needs a token"
+            raise ConfigurationError(
+                f"The HTTP API at {self._url} {cause}. Set HEADRACE_API_TOKEN to the projector's."
+            )
         try:
             problem = ErrorInfo(**response.json()["detail"])
         except (ValueError, KeyError, TypeError):

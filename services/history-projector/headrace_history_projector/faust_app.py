@@ -39,10 +39,10 @@ def quieten_libraries() -> None:
             logging.getLogger(name).setLevel(logging.CRITICAL + 1)
 
 
-def build_app(domain: Domain, receiver: Receiver) -> faust.App:
-    """Call this on the loop that will run the app."""
+def build_app(domain: Domain, team: str, receiver: Receiver) -> faust.App:
+    """Call this on the loop that will run the app. Those of one `team` share the partitions."""
     app = faust.App(
-        domain.topics.group("projector-members"),
+        domain.topics.group(f"projector-{team}"),
         broker=[f"kafka://{_address(each)}" for each in domain.settings.brokers.split(",")],
         broker_credentials=credentials(domain.settings.kafka),
         broker_client_id="headrace",
@@ -75,7 +75,13 @@ def build_app(domain: Domain, receiver: Receiver) -> faust.App:
                 LogRecord(message.partition, message.offset, message.key, message.value)
             )
 
+    async def stand_by(*_: object, **__: object) -> None:
+        if not app.consumer.assignment():  # Then Faust does not seek, which is how we would hear.
+            await receiver.assigned([])
+
+    app.on_rebalance_complete.connect(stand_by)
     _steer(app.consumer, domain.topics.history, receiver)
+    _wait_for_seeks(cast(Any, app.tables).recovery)
     _mend(cast(Any, app.consumer)._thread)
     return app
 
@@ -98,6 +104,12 @@ def _steer(consumer: Any, topic: str, receiver: Receiver) -> None:
         return records if consumer.flow_active else None
 
     consumer.perform_seek, consumer._getmany = perform_seek, fetch_when_wanted
+
+
+def _wait_for_seeks(recovery: Any) -> None:
+    """In an outage Faust would silently give up on a seek, and then never read the partition."""
+    wait = recovery._wait
+    recovery._wait = lambda what, timeout=None: wait(what)
 
 
 def _mend(thread: Any) -> None:

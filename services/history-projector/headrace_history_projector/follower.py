@@ -12,7 +12,7 @@ from aiokafka.errors import KafkaError, OffsetOutOfRangeError  # type: ignore[im
 from headrace.errors import LogError
 from headrace.kafka.domain import Domain
 from headrace_history_projector.faust_app import build_app
-from headrace_history_projector.projection import LogRecord, Projection
+from headrace_history_projector.projection import IndexWentBack, LogRecord, Projection
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +32,8 @@ async def follow(domain: Domain, projection: Projection, stopping: threading.Eve
             while not stopping.is_set():
                 try:
                     await _Follower(domain, projection, thread).run(stopping)
+                except IndexWentBack as error:
+                    log.warning("%s Reading those records again.", error)
                 except OffsetOutOfRangeError as error:
                     raise LogError(
                         f"The position in {domain.topics.history} is outside the log, so the "
@@ -42,6 +44,7 @@ async def follow(domain: Domain, projection: Projection, stopping: threading.Eve
                         raise LogError(f"Cannot read {domain.topics.history}: {error}") from error
                     # Faust survives an outage, except while it starts or seeks.
                     log.debug("Starting the Faust app again after %r", error)
+                    projection.progress.beat()
                     await asyncio.sleep(1)
         finally:
             stopping.set()  # Or the thread might wait for Kafka for ever.
@@ -56,7 +59,7 @@ class _Follower:
         self._wake = asyncio.Event()
         self._fetching = asyncio.Event()
         self._fetching.set()
-        self._app = build_app(domain, self)
+        self._app = build_app(domain, projection.team, self)
 
     async def assigned(self, partitions: list[int]) -> dict[int, int]:
         self._records.clear()

@@ -1,7 +1,6 @@
-"""Serving the HTTP API on loopback, from a thread of its own."""
+"""Serving the HTTP API from a thread of its own."""
 
 import errno
-import ipaddress
 import socket
 import threading
 from collections.abc import Iterator
@@ -14,11 +13,6 @@ from headrace.errors import ConfigurationError
 
 
 def listen(host: str, port: int) -> socket.socket:
-    if not _is_loopback(host):
-        raise ConfigurationError(
-            f"The HTTP API has no authentication, so it will not listen on {host!r}. "
-            "Use --host 127.0.0.1, and reach it through a tunnel or a proxy that authenticates."
-        )
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, port), family=family)
@@ -30,10 +24,6 @@ def listen(host: str, port: int) -> socket.socket:
     # Connections inherit this. Without it, each answer's body would wait 40 ms behind its head.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
-
-
-def host_names(host: str) -> list[str]:
-    return ["localhost", "127.0.0.1", "[::1]", f"[{host}]" if ":" in host else host]
 
 
 @contextmanager
@@ -49,10 +39,3 @@ def serving(api: FastAPI, listener: socket.socket) -> Iterator[None]:
     finally:
         server.should_exit = True
         thread.join()
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False

@@ -2,20 +2,32 @@
 
 import logging
 import threading
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
-from typing import NamedTuple
+import time
+import uuid
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import NamedTuple, TypeVar
 
+from confluent_kafka import KafkaException, TopicPartition
+from confluent_kafka.admin import OffsetSpec
 from sqlalchemy import Engine
 
 from headrace.engine.log import Cursor, FrameReader
-from headrace.errors import LogError
+from headrace.errors import HeadraceError, LogError
 from headrace.kafka.domain import Domain, patiently
+from headrace_history_projector.index.database import adopt, is_shared, require_same_index
+from headrace_history_projector.index.errors import CursorMoved
+from headrace_history_projector.index.reader import IndexReader
 from headrace_history_projector.index.writer import Advance, IndexWriter
+from headrace_history_projector.outages import despite_outages
+from headrace_history_projector.progress import Progress
 from headrace_history_projector.publisher import Publisher
 from headrace_schemas.history import Frame
 
 log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+_SECONDS_BETWEEN_CHECKS = 1
+_ASK_SECONDS = 5
 
 
 class LogRecord(NamedTuple):
@@ -25,12 +37,8 @@ class LogRecord(NamedTuple):
     value: bytes | None
 
 
-@dataclass
-class Progress:
-    """How far the projector has come, for the HTTP API's threads to read."""
-
-    index_checked: bool = False
-    caught_up: bool = False
+class IndexWentBack(HeadraceError):
+    """The database lost commits, as in a failover. `take` the partitions again."""
 
 
 class Projection:
@@ -39,53 +47,110 @@ class Projection:
     def __init__(
         self, domain: Domain, engine: Engine, progress: Progress, stopping: threading.Event
     ) -> None:
+        self.progress = progress
+        self._domain, self._engine, self._stopping = domain, engine, stopping
+        with progress.waiting():  # A migration may be long.
+            self._index_id = self._despite_outages(
+                lambda: adopt(engine, domain.topics.domain, domain.record.domain_id)
+            )
+        # Partitions are shared only by those who share an index, so no index is ever partial.
+        # A file's id will not do: the file may have been copied.
+        self.team = self._index_id if is_shared(engine) else uuid.uuid4().hex
         self.publisher = Publisher(domain, stopping)
         self._index = IndexWriter(engine, domain.partitions)
-        self._domain, self._progress, self._stopping = domain, progress, stopping
+        self._whole_index = IndexReader(engine, domain.payloads)
         self._readers: dict[int, FrameReader] = {}
-        self._ends: dict[int, int] | None = None
-        """Where each partition ended when it was taken, until all have been read that far."""
+        self._first_ends: dict[int, int] | None = None
+        """Where every partition, ours or not, ended when we first took any."""
+        self._check_due = 0.0
+        progress.history_ends, progress.index_checked = self._ends_if_known, True
 
     def take(self, partitions: Collection[int]) -> dict[int, int]:
         """Own these partitions and no others. Returns the offsets to read from."""
-        self._progress.caught_up = False
-        self._readers, self._ends = {}, None
-        self._index.take(partitions)
-        self._ends = patiently(
-            self._domain.connection, self._stopping, lambda: self._locate(partitions)
-        )
+        self._readers = {}
+        self._despite_outages(lambda: self._take_index(partitions))
+        with self.progress.waiting():
+            ends = patiently(
+                self._domain.connection, self._stopping, lambda: self._locate(partitions)
+            )
+        self._first_ends = self._first_ends or ends
         for partition in partitions:
             behind = min(self._index.cursors[partition], self.publisher.cursors[partition])
             self._readers[partition] = FrameReader(partition, behind)
-        if len(partitions) < self._domain.partitions:
-            log.warning(
-                "Another projector has %d of the %d partitions, so this index misses their runs. "
-                "Run one projector for each domain.",
-                self._domain.partitions - len(partitions),
-                self._domain.partitions,
-            )
+        log.info("Indexing %d of the %d partitions.", len(partitions), self._domain.partitions)
         return {partition: each.next_offset for partition, each in self._readers.items()}
 
     def project(self, records: Iterable[LogRecord]) -> None:
         try:
             self._index_then_publish(records)
         except BaseException:
-            self._readers, self._ends = {}, None  # They have run ahead of the cursors.
+            self._readers = {}  # They have run ahead of the cursors.
             raise
-        self.publisher.save()
+        with self.progress.waiting():
+            self.publisher.save()
         self._note_progress()
 
     def _index_then_publish(self, records: Iterable[LogRecord]) -> None:
         frames: dict[int, list[tuple[int, Frame]]] = {each: [] for each in self._readers}
+        before = {partition: each.next_offset for partition, each in self._readers.items()}
+        indexed = {p: min(each.cursor, self._index.cursors[p]) for p, each in self._readers.items()}
         try:
             for partition, offset, key, value in records:
-                if (frame := self._readers[partition].read(offset, key, value)) is not None:
+                reader = self._readers.get(partition)  # It may have gone to another replica.
+                if reader and (frame := reader.read(offset, key, value)) is not None:
                     frames[partition].append((offset, frame))
         finally:  # What came before a record that halts us still counts.
-            if unindexed := self._beyond(self._index.cursors, frames):
-                self._index.write(unindexed)
+            inside_frames = {
+                partition: each.next_offset
+                for partition, each in self._readers.items()
+                if each.next_offset > max(each.cursor.offset, before[partition])
+            }
+            self._write(frames, inside_frames, indexed)
             if unpublished := self._beyond(self.publisher.cursors, frames):
-                self.publisher.publish(unpublished)
+                with self.progress.waiting():
+                    self.publisher.publish(unpublished)
+
+    def _write(
+        self,
+        frames: Mapping[int, list[tuple[int, Frame]]],
+        inside_frames: Mapping[int, int],
+        indexed: Mapping[int, Cursor],
+    ) -> None:
+        """Index those of the frames that the index lacks. They follow on from `indexed`."""
+        # After a failure only the database knows what it holds: a commit's answer may be lost,
+        # or another replica may have done the work. Without frames, this notices an outage.
+        unsure = is_shared(self._engine) and time.monotonic() >= self._check_due
+
+        def attempt() -> bool:
+            nonlocal unsure
+            if unsure:
+                self._check_index(indexed)
+            unsure = True
+            unindexed = self._beyond(self._index.cursors, frames)
+            try:
+                if unindexed or inside_frames:
+                    self._index.write(unindexed, inside_frames)
+            except CursorMoved as error:
+                log.info("%s", error)
+                return False
+            return True
+
+        while not self._despite_outages(attempt):
+            pass
+
+    def _check_index(self, indexed: Mapping[int, Cursor]) -> None:
+        self._take_index(indexed)
+        self._check_due = time.monotonic() + _SECONDS_BETWEEN_CHECKS
+        for partition, cursor in indexed.items():
+            if self._index.cursors[partition] < cursor:
+                raise IndexWentBack(f"The database has lost writes to partition {partition}.")
+
+    def _take_index(self, partitions: Iterable[int]) -> None:
+        require_same_index(self._engine, self._index_id)
+        self._index.take(partitions)
+
+    def _despite_outages(self, call: Callable[[], T]) -> T:
+        return despite_outages(self.progress, self._stopping, call)
 
     def _beyond(
         self, cursors: Mapping[int, Cursor], frames: Mapping[int, list[tuple[int, Frame]]]
@@ -102,22 +167,37 @@ class Projection:
 
     def _locate(self, partitions: Collection[int]) -> dict[int, int]:
         self.publisher.take(partitions)
-        ends = {}
         for partition in partitions:
-            start, ends[partition] = self.publisher.log_bounds(partition)
+            start, end = self.publisher.log_bounds(partition)
             for name, cursors in ("index", self._index.cursors), ("status", self.publisher.cursors):
-                if not start <= (offset := cursors[partition].offset) <= ends[partition]:
+                if not start <= (offset := cursors[partition].offset) <= end:
                     raise LogError(
                         f"The {name} cursor is at offset {offset} of partition {partition} of "
                         f"{self._domain.topics.history}, outside the log ({start} to "
-                        f"{ends[partition]}), so the topic was truncated or recreated. "
+                        f"{end}), so the topic was truncated or recreated. "
                         "Restore it from a backup."
                     )
-        return ends
+        return self._ends()
+
+    def _ends(self) -> dict[int, int]:
+        """Where each partition of history ends. Any thread may call this."""
+        topic, admin = self._domain.topics.history, self._domain.connection.admin
+        latest = OffsetSpec.latest()  # type: ignore[no-untyped-call]
+        wanted = {TopicPartition(topic, each): latest for each in range(self._domain.partitions)}
+        answers = admin.list_offsets(wanted, request_timeout=_ASK_SECONDS)
+        return {where.partition: answer.result().offset for where, answer in answers.items()}
+
+    def _ends_if_known(self) -> dict[int, int] | None:
+        try:
+            return self._ends()
+        except KafkaException:
+            return None
 
     def _note_progress(self) -> None:
-        if self._ends is not None and all(
-            self._readers[partition].next_offset >= end for partition, end in self._ends.items()
-        ):
-            self._ends, self._progress.caught_up = None, True
+        ends = self._first_ends
+        if self.progress.caught_up or ends is None:
+            return
+        published = all(each.next_offset >= ends[p] for p, each in self._readers.items())
+        if published and self._despite_outages(lambda: self._whole_index.reaches(ends)):
+            self.progress.caught_up = True
             log.info("The projector of %s is ready.", self._domain.topics.domain)

@@ -9,18 +9,21 @@ from pathlib import Path
 import uvloop
 from sqlalchemy import Engine
 
+from headrace.client.api import api_token
 from headrace.kafka.domain import open_for_service
 from headrace.kafka.sender import Abandoned
 from headrace.payloads import Payloads
 from headrace.process import stop_on_signals, tune_interpreter
 from headrace.settings import Settings
+from headrace_history_projector.access import Access
 from headrace_history_projector.api import build_api
 from headrace_history_projector.faust_app import quieten_libraries
 from headrace_history_projector.follower import follow
-from headrace_history_projector.http_server import host_names, listen, serving
-from headrace_history_projector.index.database import adopt, open_index
+from headrace_history_projector.http_server import listen, serving
+from headrace_history_projector.index.database import open_index
 from headrace_history_projector.index.reader import IndexReader
-from headrace_history_projector.projection import Progress, Projection
+from headrace_history_projector.progress import Progress
+from headrace_history_projector.projection import Projection
 
 log = logging.getLogger(__name__)
 
@@ -30,11 +33,12 @@ _GRACE_SECONDS = 3
 def serve(settings: Settings, data: Path, host: str, port: int) -> None:
     """Run until SIGTERM or SIGINT. A log that cannot be followed raises `LogError`."""
     stopping, progress = stop_on_signals(), Progress()
+    access = Access(host, api_token(settings))
     with ExitStack() as held:
         listener = held.enter_context(listen(host, port))
-        engine = held.enter_context(open_index(data))
+        engine = held.enter_context(open_index(data, settings))
         reader = IndexReader(engine, Payloads())
-        api = build_api(reader, progress, settings.require_domain(), host_names(host))
+        api = build_api(reader, progress, settings.require_domain(), access)
         held.enter_context(serving(api, listener))
         log.info("The HTTP API is on port %d of %s.", port, host)
         with suppress(Abandoned):
@@ -44,9 +48,8 @@ def serve(settings: Settings, data: Path, host: str, port: int) -> None:
 def _project(
     settings: Settings, engine: Engine, progress: Progress, stopping: threading.Event
 ) -> None:
-    domain = open_for_service(settings, stopping)
-    adopt(engine, domain.topics.domain, domain.record.domain_id)
-    progress.index_checked = True
+    with progress.waiting():
+        domain = open_for_service(settings, stopping)
     projection = Projection(domain, engine, progress, stopping)
 
     def give_up_on_kafka() -> None:

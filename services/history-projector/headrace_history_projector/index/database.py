@@ -1,98 +1,110 @@
 """Opening the index, and making sure that it is this domain's."""
 
 import logging
-import sqlite3
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+import uuid
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import Any, Protocol
 
 from alembic import command
 from alembic.config import Config
-from alembic.util import CommandError
-from filelock import FileLock, Timeout
-from sqlalchemy import URL, Connection, Engine, create_engine, event
-from sqlalchemy.exc import DatabaseError
+from alembic.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from sqlalchemy import Connection, Engine, Table, select
 
 from headrace.errors import ConfigurationError
-from headrace_history_projector.index import tables
+from headrace.settings import Settings
+from headrace_history_projector.index import sqlite, tables
 
 log = logging.getLogger(__name__)
 
-_PRAGMAS = (
-    "journal_mode = WAL",
-    # A power cut may lose the latest batches, with their cursor, but corrupts nothing.
-    "synchronous = NORMAL",
-    "wal_autocheckpoint = 8000",
-    "journal_size_limit = 67108864",
-    "cache_size = -32000",
-)
+
+class Store(Protocol):
+    """What differs by database. Rows are tuples: SQLAlchemy's work on each would exceed SQL's."""
+
+    def prepare(self, connection: Connection, domain: str) -> None: ...
+
+    def how_to_rebuild(self, domain: str) -> str: ...
+
+    def insert(self, connection: Connection, table: Table, rows: Sequence[Any]) -> None: ...
+
+    def set_statuses(
+        self, connection: Connection, changes: Sequence[tuple[str, int | None, int]]
+    ) -> None:
+        """Each change is a status, a closing time and the run's key."""
+
+    def evict_stuck_writers(self, engine: Engine, partitions: Iterable[int]) -> None: ...
 
 
-@contextmanager
-def open_index(folder: Path) -> Iterator[Engine]:
-    """Lock the folder, and create or migrate the index in it."""
-    with ExitStack() as held:
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            held.enter_context(FileLock(folder / "index.lock", blocking=False))
-        except OSError as error:
-            cause = (
-                "another projector is using it" if isinstance(error, Timeout) else error.strerror
-            )
-            raise ConfigurationError(
-                f"Cannot use the data folder {folder}: {cause}. Pick another with --data."
-            ) from None
-        engine = _sqlite(folder / "index.sqlite3")
-        held.callback(engine.dispose)
-        try:
-            _migrate(engine)
-        except (DatabaseError, CommandError) as error:
-            raise ConfigurationError(
-                f"The index in {folder} is damaged, or a newer release wrote it "
-                f"({getattr(error, 'orig', error)}). Delete the folder to have it rebuilt."
-            ) from None
-        yield engine
+def store_of(engine: Engine) -> Store:
+    if not is_shared(engine):
+        return sqlite
+    from headrace_history_projector.index import postgres
+
+    return postgres
 
 
-def adopt(engine: Engine, domain: str, domain_id: str) -> None:
-    """Make the index this domain's. What it holds of an earlier one with that name is dropped."""
+def is_shared(engine: Engine) -> bool:
+    """Whether replicas can use the index together. Only then is PostgreSQL's driver imported."""
+    return engine.dialect.name == "postgresql"
+
+
+def open_index(folder: Path, settings: Settings) -> AbstractContextManager[Engine]:
+    """The database that the settings name, or else a file in the folder. `adopt` it before use."""
+    if settings.database_url is None:
+        return sqlite.open_folder(folder)
+    from headrace_history_projector.index import postgres
+
+    url = settings.database_url.get_secret_value()
+    return postgres.open_database(url, settings.require_domain())
+
+
+def adopt(engine: Engine, domain: str, domain_id: str) -> str:
+    """Create or migrate the index, and make it this domain's. Returns the index's id."""
+    store = store_of(engine)
+    rebuild = store.how_to_rebuild(domain)
     with engine.begin() as connection:
+        store.prepare(connection, domain)
+        _migrate(connection, rebuild)
         found = connection.execute(tables.owner.select()).one_or_none()
         if found is not None:
             if found.domain_id == domain_id:
-                return
+                return str(found.index_id)
             if found.domain != domain:
                 raise ConfigurationError(
                     f"The index belongs to the domain {found.domain!r}, not {domain!r}. "
                     "Give each domain a folder of its own with --data."
                 )
+            if is_shared(engine):  # The other may be alive, on another Kafka cluster.
+                raise ConfigurationError(
+                    f"The database holds the index of another domain named {domain!r}. Give each "
+                    f"a database of its own or, if the other is gone for good, {rebuild}"
+                )
             log.warning("The index is of an earlier domain named %r. Rebuilding it.", domain)
             for table in tables.metadata.sorted_tables:
                 connection.execute(table.delete())
-        connection.execute(tables.owner.insert().values(domain=domain, domain_id=domain_id))
+        index_id = uuid.uuid4().hex
+        connection.execute(tables.owner.insert().values((domain, domain_id, index_id)))
+        return index_id
 
 
-def _sqlite(file: Path) -> Engine:
-    # Parameters hold users' data, which must stay out of error messages.
-    engine = create_engine(URL.create("sqlite", database=str(file)), hide_parameters=True)
-
-    @event.listens_for(engine, "connect")
-    def configure(connection: sqlite3.Connection, _: object) -> None:
-        connection.isolation_level = None
-        for pragma in _PRAGMAS:
-            connection.execute(f"PRAGMA {pragma}")
-
-    # Left to itself, the driver begins no transaction for reads or for a migration.
-    @event.listens_for(engine, "begin")
-    def begin(connection: Connection) -> None:
-        connection.exec_driver_sql("BEGIN")
-
-    return engine
+def require_same_index(engine: Engine, index_id: str) -> None:
+    with engine.connect() as connection:
+        if connection.scalar(select(tables.owner.c.index_id)) != index_id:
+            raise ConfigurationError(
+                "The index was replaced while this projector ran. Start the projector again."
+            )
 
 
-def _migrate(engine: Engine) -> None:
-    config = Config()
+def _migrate(connection: Connection, rebuild: str) -> None:
+    config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", "headrace_history_projector.index:migrations")
-    with engine.begin() as connection:
-        config.attributes["connection"] = connection
-        command.upgrade(config, "head")
+    known = [each.revision for each in ScriptDirectory.from_config(config).walk_revisions()]
+    found = MigrationContext.configure(connection).get_current_revision()
+    if found is not None and found not in known:
+        raise ConfigurationError(
+            f"A newer release wrote the index: it has revision {found!r}, and this release knows "
+            f"up to {known[0]!r}. Upgrade Headrace or, to have the index rebuilt, {rebuild}"
+        )
+    command.upgrade(config, "head")

@@ -16,6 +16,8 @@ metadata = MetaData()
 
 # SQLite stores a table in the order of its primary key only if that is spelt INTEGER.
 _Key = BigInteger().with_variant(Integer(), "sqlite")
+# Byte order, as in SQLite. In a language's order, the ids with a prefix are not one range.
+_Name = Text().with_variant(Text(collation="C"), "postgresql")
 # Most runs complete, and a scan finds those at once. A query must repeat this to use the index.
 NOT_COMPLETED = text("status <> 'completed'")
 
@@ -24,6 +26,7 @@ owner = Table(
     metadata,
     Column("domain", Text, primary_key=True),
     Column("domain_id", Text, nullable=False),
+    Column("index_id", Text, nullable=False, server_default="first"),
 )
 
 cursors = Table(
@@ -34,13 +37,15 @@ cursors = Table(
     Column("epoch", BigInteger, nullable=False),
     Column("number", BigInteger, nullable=False),
     Column("last_tick", BigInteger, nullable=False),
+    # Beyond the cursor while the log ends inside a frame.
+    Column("read_to", BigInteger, nullable=False, server_default="0"),
 )
 
 runs = Table(
     "runs",
     metadata,
     Column("run_key", _Key, primary_key=True, autoincrement=False),
-    Column("workflow_id", Text, nullable=False),
+    Column("workflow_id", _Name, nullable=False),
     Column("run_id", Text, nullable=False),
     Column("workflow", Text, nullable=False),
     Column("version", BigInteger, nullable=False),
@@ -62,7 +67,7 @@ tags = Table(
     metadata,
     Column("run_key", BigInteger, primary_key=True),
     Column("ordinal", Integer, primary_key=True),
-    Column("tag", Text, nullable=False),
+    Column("tag", _Name, nullable=False),
     Index("tags_by_tag", "tag", "run_key"),
 )
 

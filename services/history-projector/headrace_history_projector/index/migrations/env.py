@@ -1,4 +1,4 @@
-"""Alembic's entry point. `open_index` passes in the connection, with its transaction."""
+"""Alembic's entry point. The caller passes in the connection, with its transaction."""
 
 from alembic import context
 

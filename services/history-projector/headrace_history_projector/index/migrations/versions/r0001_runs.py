@@ -22,10 +22,11 @@ def upgrade() -> None:
         sa.Column("last_tick", sa.BigInteger, nullable=False),
     )
     key = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+    name = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
     op.create_table(
         "runs",
         sa.Column("run_key", key, primary_key=True, autoincrement=False),
-        sa.Column("workflow_id", sa.Text, nullable=False),
+        sa.Column("workflow_id", name, nullable=False),
         sa.Column("run_id", sa.Text, nullable=False),
         sa.Column("workflow", sa.Text, nullable=False),
         sa.Column("version", sa.BigInteger, nullable=False),
@@ -46,7 +47,7 @@ def upgrade() -> None:
         "tags",
         sa.Column("run_key", sa.BigInteger, primary_key=True),
         sa.Column("ordinal", sa.Integer, primary_key=True),
-        sa.Column("tag", sa.Text, nullable=False),
+        sa.Column("tag", name, nullable=False),
     )
     op.create_index("tags_by_tag", "tags", ["tag", "run_key"])
     op.create_table(
