@@ -31,7 +31,10 @@ class Settings(BaseSettings):
     )
 
     brokers: str = "127.0.0.1:9092"
+    database_url: SecretStr | None = None
+    """PostgreSQL for the projector's index. Without it, the index is a SQLite file."""
     domain: str | None = None
+    api_token: SecretStr | None = None
     api_url: str = "http://127.0.0.1:8233"
     status_format: Literal["avro", "confluent", "json"] = "avro"
     schema_registry_url: str | None = None
