@@ -71,7 +71,7 @@ services:
       start_period: 2m
 
   postgres:
-    image: postgres:17
+    image: postgres:15
     restart: unless-stopped
     volumes: ["postgres:/var/lib/postgresql/data"]
     environment:

@@ -83,6 +83,7 @@ init:
   # create: make what is missing. check: only verify. skip: no job.
   mode: create
   queues: []  # Beyond the app's and the pools', such as those of workers outside the cluster.
+  replicationFactor: 0  # Of new topics. 0 means three, or one on a one-node Kafka.
   activeDeadlineSeconds: 240
 
 decider:

@@ -189,7 +189,8 @@ def test_the_minimal_sample(domain, brokers, spawn, tmp_path):
 
 def test_the_hook_can_check_without_creating(domain, brokers, spawn, tmp_path):
     def hook(mode):
-        release = Release("minimal", {"domain": domain, "init": {"mode": mode}})
+        init = {"mode": mode, "replicationFactor": 1}
+        release = Release("minimal", {"domain": domain, "init": init})
         return Node(release, tmp_path, spawn, brokers).run("init")
 
     missing = hook("check")

@@ -4,7 +4,7 @@
 {{- define "headrace.podSpec" -}}
 {{- $ := first . -}}
 {{- $pod := last . -}}
-# A Service named "headrace-api" would otherwise set variables that look like settings.
+# A Service whose name begins with "headrace" would otherwise set variables that look like settings.
 enableServiceLinks: false
 automountServiceAccountToken: {{ $pod.automountServiceAccountToken | default false }}
 terminationGracePeriodSeconds: {{ int $pod.terminationGracePeriodSeconds }}

@@ -24,7 +24,7 @@ spec:
   progressDeadlineSeconds: {{ int $pod.progressDeadlineSeconds }}
   strategy:
     {{- if and (eq $pod.role "projector") (not $pod.databaseUrl) }}
-    # Two projectors on SQLite would share the partitions, and each would miss the other's runs.
+    # Two projectors on SQLite would both publish every status, and could not share a claim.
     type: Recreate
     {{- else }}
     type: RollingUpdate

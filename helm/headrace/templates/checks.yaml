@@ -9,7 +9,7 @@
 {{- end }}
 
 {{- if and (gt (int $v.projector.replicas) 1) (not $v.projector.databaseUrl) }}
-{{- fail "Several projectors on SQLite would each miss the others' runs. Set projector.databaseUrl, or projector.replicas to 1." }}
+{{- fail "Several projectors on SQLite would each index all of history and publish every status. Set projector.databaseUrl, or projector.replicas to 1." }}
 {{- end }}
 {{- if and $v.projector.existingClaim $v.projector.databaseUrl }}
 {{- fail "projector.existingClaim is for SQLite, and two pods cannot share it. Remove it, or projector.databaseUrl." }}

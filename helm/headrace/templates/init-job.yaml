@@ -5,6 +5,9 @@
 {{- $queues = concat $queues (.queues | default list) }}
 {{- end }}
 {{- $args := list "init" $pod.app (print "--partitions=" (int .Values.partitions)) }}
+{{- with .Values.init.replicationFactor }}
+{{- $args = append $args (print "--replicas=" (int .)) }}
+{{- end }}
 {{- range $queues | uniq | sortAlpha }}
 {{- $args = append $args (print "--queue=" .) }}
 {{- end }}
