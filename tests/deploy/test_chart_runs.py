@@ -1,15 +1,19 @@
 """The chart's containers, started as local processes on a real Kafka and PostgreSQL."""
 
 import json
+import os
 import re
+import signal
 import uuid
 
 import httpx
 import pytest
+from cryptography.hazmat.primitives import serialization
 
 from deploy.local import Container, add_app, check_out, rewrite
 from deploy.tools import Release, containers_of, expanded, output_of
 from headrace_cli.claims import free_port
+from managed.secured import PASSWORD, PEM, SecuredBroker
 from support.processes import eventually, headrace
 
 TOKEN = "a-token-of-more-than-16-characters"
@@ -55,8 +59,8 @@ class Node:
     def __init__(self, release, folder, spawn, brokers, secrets=None):
         self.release, self.folder, self._spawn = release, folder, spawn
         self._secrets = secrets or {}
-        self.env = release.environment(release.container("router"))
-        self.addresses = {self.env["HEADRACE_BROKERS"]: brokers}
+        env = release.environment(release.container("router"))
+        self.addresses = {env["HEADRACE_BROKERS"]: brokers}
         add_app(folder)
 
     def secret(self, name, key):
@@ -103,6 +107,12 @@ class Node:
         return env | {"HEADRACE_API_URL": f"http://127.0.0.1:{projector.ports['api']}"}
 
 
+@pytest.fixture(scope="module")
+def kafka(tmp_path_factory):
+    with SecuredBroker(tmp_path_factory.mktemp("secured")) as broker:
+        yield broker
+
+
 @pytest.fixture
 def domain():
     return f"test-{uuid.uuid4().hex[:12]}"
@@ -110,13 +120,13 @@ def domain():
 
 def stop(pods):
     for pod in pods:
-        pod.process._child.terminate()
+        os.kill(pod.process.pid, signal.SIGTERM)
     assert [pod.process.wait() for pod in pods] == [0] * len(pods)
 
 
-def test_the_production_sample(domain, brokers, postgres, spawn, tmp_path):
-    plain = {"security.protocol": "PLAINTEXT"}
-    release = Release("production", {"domain": domain, "kafka": {"properties": plain}})
+def test_the_production_sample(domain, kafka, postgres, spawn, tmp_path):
+    login = {"sasl.username": "root"}
+    release = Release("production", {"domain": domain, "kafka": {"properties": login}})
     secrets = {
         "shop": {
             "keys": KEYS,
@@ -124,9 +134,9 @@ def test_the_production_sample(domain, brokers, postgres, spawn, tmp_path):
             "database-url": postgres.new_database(),
             "gateway-token": "hush",
         },
-        "shop-kafka": {"password": "hush", "ca.crt": ""},
+        "shop-kafka": {"password": PASSWORD, "ca.crt": (kafka.data / "ca.crt").read_text()},
     }
-    node = Node(release, tmp_path, spawn, brokers, secrets)
+    node = Node(release, tmp_path, spawn, kafka.at["SASL"], secrets)
     assert f"Created {domain}.tasks.site-lis" in output_of(node.run("init"))
 
     others = [name for name in release.all("Deployment") if name not in ("projector", "router")]
@@ -175,25 +185,39 @@ def answer(query, scraped):
     )
 
 
-def test_the_minimal_sample(domain, brokers, spawn, tmp_path):
-    release = Release("minimal", {"domain": domain})
-    node = Node(release, tmp_path, spawn, brokers)
-    output_of(node.run("init"))
-    pods = projector, *_ = node.start(["projector", "decider", "router", "worker-default"])
+def serve_an_order(node):
+    others = sorted(node.release.all("Deployment").keys() - {"projector"})
+    pods = projector, *_ = node.start(["projector", *others])
     terminal = node.terminal(projector)
-    check_out("ams", tmp_path, terminal)
-    eventually(lambda: "completed" in headrace("list", cwd=tmp_path, env=terminal).stdout)
+    check_out("ams", node.folder, terminal)
+    eventually(lambda: "completed" in headrace("list", cwd=node.folder, env=terminal).stdout)
     output_of(node.run("test"))
     stop(pods)
 
 
-def test_the_hook_can_check_without_creating(domain, brokers, spawn, tmp_path):
-    def hook(mode):
-        init = {"mode": mode, "replicationFactor": 1}
-        release = Release("minimal", {"domain": domain, "init": init})
-        return Node(release, tmp_path, spawn, brokers).run("init")
+def test_the_minimal_sample(domain, kafka, spawn, tmp_path):
+    node = Node(Release("minimal", {"domain": domain}), tmp_path, spawn, kafka.address)
+    output_of(node.run("init"))
+    serve_an_order(node)
 
-    missing = hook("check")
-    assert missing.returncode == 1 and domain in missing.stdout + missing.stderr
-    assert f"Created {domain}.commands" in output_of(hook("create"))
-    output_of(hook("check"))
+
+def test_the_locked_down_sample(domain, kafka, spawn, tmp_path):
+    key = serialization.load_pem_private_key(
+        (kafka.data / "root.key").read_bytes(), PASSWORD.encode()
+    ).private_bytes(PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    pair = {"tls.crt": (kafka.data / "root.crt").read_text(), "tls.key": key.decode()}
+    roles = ("operator", "decider", "router", "projector", "worker")
+    secrets = {f"shop-{role}": pair for role in roles}
+    secrets["kafka-ca"] = {"ca.crt": (kafka.data / "ca.crt").read_text()}
+
+    def node(**init):
+        release = Release("locked-down", {"domain": domain, "init": init})
+        return Node(release, tmp_path, spawn, kafka.at["MUTUAL"], secrets)
+
+    missing = node().run("init")
+    assert missing.returncode == 1 and f"{domain}.commands is missing" in missing.stdout
+    created = node(mode="create", replicationFactor=1).run("init")
+    assert f"Created {domain}.commands" in output_of(created)
+    output_of(node().run("init"))
+    serve_an_order(node())
+    assert (tmp_path / "volumes/shop-index/index.sqlite3").exists()
