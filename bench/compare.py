@@ -45,6 +45,8 @@ METRICS = [
     Metric("fanout", "seconds", more_is_better=False),
     Metric("loop", "steps_per_s", more_is_better=True),
 ]
+ENCRYPTED = "encrypted"  # Headrace with AES-GCM on.
+MOST_ENCRYPTION_COST = 0.15
 TARGETS = [
     (CHAIN, "at least twice Restate's throughput", lambda advantage: advantage >= 2),
     (LATENCY, "a p50 below Restate's", lambda advantage: advantage > 1),
@@ -52,7 +54,8 @@ TARGETS = [
 
 
 def run_once(system: str, workload: str, seconds: int) -> Result:
-    command = [HERE / "run", system, workload, "--seconds", str(seconds)]
+    chosen = ["headrace", "--set", "encrypt=1"] if system == ENCRYPTED else [system]
+    command = [HERE / "run", *chosen, workload, "--seconds", str(seconds)]
     finished = subprocess.run(command, stdout=subprocess.PIPE, text=True)
     if finished.returncode != 0:
         sys.exit(f"{workload} failed on {system}. {finished.stdout}")
@@ -65,12 +68,13 @@ def run_all(systems: list[str], workloads: list[str], rounds: int, seconds: int)
         for number in range(1, rounds + 1):
             for workload in workloads:
                 field = next(metric.field for metric in METRICS if metric.workload == workload)
-                for system in systems if number % 2 else reversed(systems):
+                turns = [ENCRYPTED, *systems] if workload == CHAIN.workload else systems
+                for system in turns if number % 2 else reversed(turns):
                     result = run_once(system, workload, seconds)
                     results[workload, system].append(result)
                     print(json.dumps(result), file=record, flush=True)
                     print(
-                        f"round {number}/{rounds}  {workload:<14}{system:<9}{result[field]:>9} "
+                        f"round {number}/{rounds}  {workload:<14}{system:<10}{result[field]:>9} "
                         f"{field:<16} CPU elsewhere {result['cpu_s']['elsewhere']} s",
                         flush=True,
                     )
@@ -108,6 +112,14 @@ def verdicts(results: Results) -> Iterable[tuple[bool, str]]:
         if (metric.workload, "restate") in results:
             advantage = metric.advantage(results, "restate")
             yield is_met(advantage), f"{metric.workload} needs {target}, and is {advantage:.2f}x"
+    if (CHAIN.workload, ENCRYPTED) in results:
+        encrypted = CHAIN.median(results, ENCRYPTED)
+        cost = 1 - encrypted / CHAIN.median(results, "headrace")
+        yield (
+            cost <= MOST_ENCRYPTION_COST,
+            f"encryption may cost {MOST_ENCRYPTION_COST:.0%} of chain, and costs {cost:.1%} "
+            f"({encrypted:g} workflows/s)",
+        )
 
 
 def main() -> None:

@@ -1,6 +1,7 @@
 """Headrace: Kafka, the three services and a worker, each a process with default settings."""
 
 import asyncio
+import base64
 import contextlib
 import functools
 import os
@@ -20,7 +21,7 @@ from headrace_cli.logs import announces_ready
 from stack import HOST, Item, Job, Options, Stack, System, free_ports, increment, spread
 
 VERSIONS = {"headrace": version("headrace"), "kafka": kafka_version()}
-DEFAULTS = {"concurrency": "1000"}
+DEFAULTS = {"concurrency": "1000", "encrypt": "0"}
 TUNED: dict[str, dict[str, str]] = {}
 APP = __file__
 STATUSES_PER_RUN = 2  # Running, then completed.
@@ -89,6 +90,9 @@ async def start(stack: Stack, options: Options) -> AsyncIterator[System]:
     for name in [name for name in os.environ if name.startswith("HEADRACE_")]:
         del os.environ[name]
     os.environ.update(HEADRACE_BROKERS=brokers, HEADRACE_DOMAIN=app.name)
+    if options["encrypt"] == "1":
+        key = base64.b64encode(os.urandom(32)).decode()
+        os.environ.update(HEADRACE_CODECS="aes-gcm", HEADRACE_KEYS=f"k1:{key}")
     await start_processes(stack, kafka_port, http_port)
     admin = AdminClient({"bootstrap.servers": brokers, "log_level": 0})
     runs = 0

@@ -37,7 +37,7 @@ def peak_mib(stack: Stack) -> dict[str, float]:
 
 
 async def measure(stack: Stack, shape: Shape, steps: int) -> Result:
-    async with peer_headrace.start(stack, {}) as (submit, catch_up):
+    async with peer_headrace.start(stack, peer_headrace.DEFAULTS) as (submit, catch_up):
         assert catch_up is not None
         require_loopback(stack)
         await timed(submit, shape, WARM_UP_STEPS)
