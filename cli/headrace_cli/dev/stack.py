@@ -65,6 +65,7 @@ def _environment(connection: dict[str, str]) -> dict[str, str]:
         **os.environ,
         **connection,
         "HEADRACE_LOG_LEVEL": level,
+        "HEADRACE_HEALTH_PORT": "",  # The processes cannot share one.
     }
 
 
