@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from headrace_cli import checks, local, runs, services
+from headrace_cli import checks, domains, local, runs, services
 
 
 class _Headrace(click.Group):
@@ -27,7 +27,13 @@ class _Headrace(click.Group):
 
 @click.group(
     cls=_Headrace,
-    commands=[*local.COMMANDS, *runs.COMMANDS, *checks.COMMANDS, *services.COMMANDS],
+    commands=[
+        *local.COMMANDS,
+        *runs.COMMANDS,
+        *checks.COMMANDS,
+        *domains.COMMANDS,
+        *services.COMMANDS,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="headrace", message="headrace %(version)s")

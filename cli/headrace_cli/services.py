@@ -1,4 +1,4 @@
-"""The commands that make up a deployment: `init`, the three services and the worker."""
+"""The commands that make up a deployment: the three services and the worker."""
 
 from __future__ import annotations
 
@@ -50,38 +50,6 @@ def _settings(target: str | None, brokers: str | None, domain: str | None) -> Se
     if target is None:
         return settings_from(brokers=brokers, domain=domain)
     return app_and_settings(target, brokers, domain)[1]
-
-
-@click.command()
-@click.argument("target", metavar="APP")
-@click.option(
-    "--partitions",
-    type=click.IntRange(min=1),
-    metavar="N",
-    help="Partitions of a new domain. The count cannot change later.",
-)
-@click.option("--queue", "queues", multiple=True, metavar="NAME", help="A queue beyond the app's.")
-@brokers_option
-@domain_option
-def init(
-    target: str,
-    partitions: int | None,
-    queues: tuple[str, ...],
-    brokers: str | None,
-    domain: str | None,
-) -> None:
-    """Create or check a domain's topics. Safe to repeat.
-
-    \b
-    Example:
-      headrace init shop.py --partitions 12 --queue site-ams --queue site-lis
-    """
-    from headrace.kafka.provision import provision
-
-    app, settings = app_and_settings(target, brokers, domain)
-    for topic in provision(settings, sorted({*app.queues, *queues}), partitions):
-        click.echo(f"Created {topic}")
-    click.echo(f"Domain {settings.domain} is set up on {settings.brokers}.")
 
 
 @click.command()
@@ -219,4 +187,4 @@ def worker(
     serve(app, settings, queues, concurrency)
 
 
-COMMANDS = [init, decider, router, projector, worker]
+COMMANDS = [decider, router, projector, worker]

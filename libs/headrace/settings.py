@@ -1,6 +1,7 @@
 """Settings, from arguments, then `HEADRACE_*` variables, then `headrace.toml`."""
 
 import os
+import re
 import tomllib
 from typing import Annotated, Any, Literal, Self
 
@@ -19,6 +20,8 @@ from headrace.errors import ConfigurationError
 from headrace.limits import check_domain
 
 _KAFKA_PREFIX = "HEADRACE_KAFKA_"
+# What Kubernetes adds to every pod for a Service whose name begins with headrace-kafka.
+_SERVICE_LINK = re.compile(r"_(SERVICE_HOST|SERVICE_PORT(_\w+)?|PORT(_\d+_\w+)?)$")
 
 
 class Settings(BaseSettings):
@@ -60,6 +63,8 @@ class Settings(BaseSettings):
     log_format: Literal["text", "json"] = "text"
     kafka: dict[str, str | int | bool] = Field(default_factory=dict, repr=False)
     """librdkafka properties. `HEADRACE_KAFKA_CLIENT_RACK` sets `client.rack`."""
+    oauth_token_provider: Any = Field(default=None, repr=False)
+    """A function, or `module:function`, that returns a token for Kafka and when it expires."""
 
     @classmethod
     def load(cls, **overrides: Any) -> Self:
@@ -111,7 +116,7 @@ class Settings(BaseSettings):
         properties = {
             name.removeprefix(_KAFKA_PREFIX).lower().replace("_", "."): value
             for name, value in os.environ.items()
-            if name.startswith(_KAFKA_PREFIX)
+            if value and name.startswith(_KAFKA_PREFIX) and not _SERVICE_LINK.search(name)
         }
         kafka = InitSettingsSource(settings_cls, {"kafka": properties})
         return init_settings, kafka, env_settings, TomlConfigSettingsSource(settings_cls)

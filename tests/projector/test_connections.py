@@ -21,4 +21,4 @@ def test_kafka_security_settings_reach_faust():
     assert (scram.protocol.value, scram.mechanism.value) == ("SASL_SSL", "SCRAM-SHA-512")
     assert (scram.username, scram.password) == ("u", "p")
     with pytest.raises(ConfigurationError, match="cannot log in to Kafka with GSSAPI"):
-        credentials(login)
+        credentials({**login, "sasl.mechanism": "GSSAPI"})

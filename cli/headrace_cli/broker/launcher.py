@@ -3,6 +3,7 @@
 import os
 import time
 import uuid
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
@@ -24,6 +25,10 @@ class LocalBroker:
     """Kafka on loopback, serving from entry to exit. It can be entered again, with its data."""
 
     process: Child
+    more_properties = ""
+    """For a subclass: lines that add to the broker's properties, or replace them."""
+    more_class_path: Sequence[Path] = ()
+    cluster_id: str | None = None
 
     def __init__(self, data: Path, port: int, port_option: str = "--port") -> None:
         self.data = data.absolute()
@@ -37,8 +42,10 @@ class LocalBroker:
         with ExitStack() as running:
             running.enter_context(claim_folder(self.data))
             require_free_port(self.port, self._port_option)
-            jvm = [str(java), *JVM_FLAGS, "-cp", os.pathsep.join(map(str, class_path()))]
-            (self.data / _PROPERTIES).write_text(server_properties(self.port, free_port()))
+            jars = os.pathsep.join(map(str, [*class_path(), *self.more_class_path]))
+            jvm = [str(java), *JVM_FLAGS, "-cp", jars]
+            properties = server_properties(self.port, free_port()) + self.more_properties
+            (self.data / _PROPERTIES).write_text(properties)
             if not (self.data / LOG_DIR / "meta.properties").exists():
                 self._format(jvm)
             self._spawn([*jvm, "kafka.Kafka", _PROPERTIES])
@@ -61,7 +68,8 @@ class LocalBroker:
             self.process = Child(command, output=log, cwd=self.data)
 
     def _format(self, jvm: list[str]) -> None:
-        cluster_id = uuid.uuid4().hex[:21] + "A"  # 16 bytes in base64, never starting with a dash.
+        # 16 bytes in base64, never starting with a dash.
+        cluster_id = self.cluster_id or uuid.uuid4().hex[:21] + "A"
         tool = ["kafka.tools.StorageTool", "format", "-c", _PROPERTIES, "-t", cluster_id]
         self._spawn([*jvm, *tool])
         if self.process.reap(START_TIMEOUT_S) != 0:

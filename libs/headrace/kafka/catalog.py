@@ -7,6 +7,7 @@ from confluent_kafka import KafkaError, KafkaException, TopicPartition
 from headrace.engine.log import Cursor
 from headrace.errors import LogError
 from headrace.kafka.clients import REQUEST_SECONDS, Connection
+from headrace.kafka.refusals import FORBIDDEN, AccessDeniedError
 from headrace.kafka.sender import Outgoing
 from headrace.kafka.topics import Topics
 from headrace_schemas import wire
@@ -48,6 +49,8 @@ class Catalog:
                     deadline = time.monotonic() + REQUEST_SECONDS
                 elif error.code() == KafkaError._PARTITION_EOF:
                     return
+                elif error.code() in FORBIDDEN:
+                    raise AccessDeniedError(f"reading {self._topic}: {error.str()}")
                 else:
                     raise KafkaException(error)
             raise KafkaException(KafkaError(KafkaError._TIMED_OUT))

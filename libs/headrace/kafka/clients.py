@@ -8,7 +8,9 @@ from typing import Any, TypeVar
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
 from confluent_kafka.admin import AdminClient
 
-from headrace.errors import ConfigurationError, UnavailableError
+from headrace.errors import ConfigurationError, HeadraceError, UnavailableError
+from headrace.kafka import security, tokens
+from headrace.kafka.refusals import FORBIDDEN, AccessDeniedError, login_advice
 from headrace.limits import MAX_PAYLOAD_BYTES, RECORD_OVERHEAD_BYTES
 from headrace.settings import Settings
 
@@ -67,7 +69,12 @@ class Connection:
         self.settings = settings
         self.warns = False
         """Off until the first contact, when the caller reports a failure itself."""
+        self.is_service = False
+        """A service that may not write stops, where a client fails only that request."""
+        self.properties = security.properties(settings.kafka)
+        self.tokens = tokens.token_source(self.properties, settings.oauth_token_provider)
         self._last_problem = ""
+        self._refusal = ""
         self._quiet_until = 0.0
         self._admin: AdminClient | None = None
 
@@ -84,20 +91,60 @@ class Connection:
             self._admin = self._make(AdminClient, {}, {})
         return self._admin
 
-    def unavailable(self, error: KafkaException) -> UnavailableError:
-        self.admin.poll(0)
-        cause = self._last_problem or error.args[0].str()
+    def unavailable(self, error: KafkaException) -> HeadraceError:
+        """Why a request failed, in one line."""
+        if error.args[0].code() in FORBIDDEN:
+            return AccessDeniedError(error.args[0].str())
+        if refusal := self.refused_login():
+            return refusal
+        cause = self._last_problem or self._brief(error.args[0])
+        advice = "Start one with `headrace dev`, or set HEADRACE_BROKERS to your cluster."
+        if self.properties.get("security.protocol") or "Disconnected" in cause:
+            advice = f"Check HEADRACE_BROKERS, and the security settings in {security.WHERE}."
         return UnavailableError(
-            f"Cannot reach Kafka at {self.settings.brokers} ({cause}). "
-            "Start one with `headrace dev`, or set HEADRACE_BROKERS to your cluster."
+            f"Cannot reach Kafka at {self.settings.brokers} ({cause}). {advice}"
         )
 
+    def refused_login(self) -> ConfigurationError | None:
+        """After a request has failed: the error to raise, if the security settings are to blame."""
+        self.hear_problems()
+        refusal, self._refusal = self._refusal, ""
+        return ConfigurationError(refusal) if refusal else None
+
+    def hear_problems(self) -> None:
+        """A request only times out. The reason comes separately, when its client is polled."""
+        if self._admin is not None:
+            self._admin.poll(0)
+
     def note_problem(self, error: KafkaError) -> None:
+        """Report what may pass, now and then. A missing ACL will not, so it is raised."""
+        if error.code() in FORBIDDEN:
+            raise AccessDeniedError(error.str())
+        self.warn(error)
+
+    def warn(self, error: KafkaError) -> None:
+        text = self._brief(error)
+        if advice := login_advice(error.code(), text):
+            text = self._refusal = (
+                f"Cannot log in to Kafka at {self.settings.brokers} ({text}). "
+                f"{advice}, in {security.WHERE}."
+            )
         if error.code() != KafkaError._ALL_BROKERS_DOWN:
-            self._last_problem = error.str().partition(" (after ")[0]
+            self._last_problem = text
         if self.warns and time.monotonic() >= self._quiet_until:
             self._quiet_until = time.monotonic() + _SECONDS_BETWEEN_WARNINGS
-            log.warning("Trouble with Kafka, still trying: %s", self._last_problem or error.str())
+            log.warning("Trouble with Kafka, still trying: %s", self._last_problem or text)
+
+    def _brief(self, error: KafkaError) -> str:
+        return security.without_secrets(error.str().partition(" (after ")[0], self.properties)
+
+    def _login(self) -> dict[str, Any]:
+        if self.tokens is None:
+            return dict(self.properties)
+        self.tokens.current()  # Here a failure has its cause. In the callback it would be lost.
+        ours = (tokens.PREFIX, "https.")
+        rest = {name: it for name, it in self.properties.items() if not name.startswith(ours)}
+        return {**rest, "oauth_cb": self.tokens.for_librdkafka}
 
     def _make(
         self, kind: Callable[[Any], C], tuning: Mapping[str, Any], rules: Mapping[str, Any]
@@ -105,16 +152,15 @@ class Connection:
         config = {
             **_TUNING,
             **tuning,
-            **self.settings.kafka,
+            **self._login(),
             **rules,
             "bootstrap.servers": self.settings.brokers,
             "allow.auto.create.topics": False,
-            "error_cb": self.note_problem,
+            "error_cb": self.warn,
         }
         try:
             return kind(config)
         except KafkaException as error:
             raise ConfigurationError(
-                f"Bad Kafka property: {error.args[0].str()}. Check HEADRACE_KAFKA_* and the "
-                "[kafka] table of headrace.toml."
+                f"Bad Kafka property: {self._brief(error.args[0])}. Check {security.WHERE}."
             ) from None

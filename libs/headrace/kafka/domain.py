@@ -2,11 +2,12 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka import KafkaError, KafkaException, TopicCollection
 from confluent_kafka.admin import ClusterMetadata, ConfigResource, ResourceType
 
 from headrace.codec_set import NONE
@@ -14,6 +15,8 @@ from headrace.errors import ConfigurationError
 from headrace.kafka import safety
 from headrace.kafka.catalog import Catalog
 from headrace.kafka.clients import REQUEST_SECONDS, Connection
+from headrace.kafka.layout import required_settings
+from headrace.kafka.refusals import FORBIDDEN, AccessDeniedError
 from headrace.kafka.sender import Abandoned
 from headrace.kafka.topics import Topics
 from headrace.payloads import Payloads
@@ -24,7 +27,6 @@ from headrace_schemas.catalog import DomainRecord, Sealing
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 PARTITIONER = "murmur2"
-_FORBIDDEN = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.GROUP_AUTHORIZATION_FAILED)
 
 
 @dataclass(frozen=True)
@@ -63,12 +65,20 @@ def open_for_service(
     """Waits out an outage, and refuses a domain that could lose data or misread time."""
     Payloads.from_settings(settings)  # A bad key must not wait for Kafka to be noticed.
     connection = Connection(settings)
-    connection.warns = True
+    connection.is_service = True
 
     def attempt() -> Domain:
-        domain, cluster = _find(connection)
-        verify(domain, cluster, queues)
-        return domain
+        try:
+            domain, cluster = _find(connection)
+            verify(domain, cluster, queues)
+            return domain
+        except KafkaException:
+            # Only here: a service that has once logged in waits for its credentials to work again.
+            if refusal := connection.refused_login():
+                raise refusal from None
+            raise
+        finally:
+            connection.warns = True
 
     return patiently(connection, stopping, attempt)
 
@@ -79,31 +89,46 @@ def patiently(connection: Connection, stopping: threading.Event, call: Callable[
         try:
             return call()
         except KafkaException as error:
-            if error.args[0].code() in _FORBIDDEN:
-                raise ConfigurationError(f"{error.args[0].str()}: check the ACLs.") from None
-            connection.admin.poll(0)
+            connection.hear_problems()
             connection.note_problem(error.args[0])
             stopping.wait(0.5)
     raise Abandoned("Stopped while waiting for Kafka.")
 
 
-def required_settings(topics: Topics, queues: Iterable[str]) -> dict[str, dict[str, str]]:
-    """The topics that hold unread work or history, and what each must be set to."""
-    return {
-        topics.commands: {**safety.KEEP_EVERYTHING, **safety.APPEND_TIME},
-        topics.history: safety.KEEP_EVERYTHING,
-        topics.catalog: safety.COMPACTED,
-        **{topics.tasks(queue): safety.KEEP_EVERYTHING for queue in queues},
-    }
-
-
 def topic_settings(connection: Connection, names: Iterable[str]) -> dict[str, Mapping[str, str]]:
     resources = [ConfigResource(ResourceType.TOPIC, name) for name in names]
-    answers = connection.admin.describe_configs(resources, request_timeout=REQUEST_SECONDS)
+    deadline = time.monotonic() + REQUEST_SECONDS
+    while True:
+        answers = connection.admin.describe_configs(resources, request_timeout=REQUEST_SECONDS)
+        errors = _errors({resource.name: answer for resource, answer in answers.items()})
+        _refuse_if_forbidden("DescribeConfigs", errors)
+        # The broker that answers may not yet have heard of a new topic.
+        if KafkaError.UNKNOWN_TOPIC_OR_PART not in errors.values() or time.monotonic() > deadline:
+            break
+        time.sleep(0.05)
     return {
-        resource.name: {name: entry.value for name, entry in answer.result().items()}
+        resource.name: {
+            name: entry.value for name, entry in answer.result().items() if entry.value is not None
+        }
         for resource, answer in answers.items()
     }
+
+
+def refuse_if_hidden(connection: Connection, missing: list[str]) -> None:
+    """Kafka leaves out of its list of topics those that the principal may not describe."""
+    if missing:
+        wanted = TopicCollection(missing)
+        answers = connection.admin.describe_topics(wanted, request_timeout=REQUEST_SECONDS)
+        _refuse_if_forbidden("Describe", _errors(answers))
+
+
+def _errors(answers: Mapping[str, Any]) -> dict[str, int]:
+    return {name: error.args[0].code() for name, it in answers.items() if (error := it.exception())}
+
+
+def _refuse_if_forbidden(operation: str, errors: Mapping[str, int]) -> None:
+    if names := [name for name, code in errors.items() if code in FORBIDDEN]:
+        raise AccessDeniedError(f"{operation} on {', '.join(names)}")
 
 
 def verify(domain: Domain, cluster: ClusterMetadata, queues: Iterable[str]) -> None:
@@ -111,6 +136,7 @@ def verify(domain: Domain, cluster: ClusterMetadata, queues: Iterable[str]) -> N
     required = required_settings(topics, queues)
     others = (topics.replies, topics.status, topics.steps, topics.dead_letters)
     if missing := [name for name in (*required, *others) if name not in cluster.topics]:
+        refuse_if_hidden(domain.connection, missing)
         raise ConfigurationError(
             f"Missing topics: {', '.join(missing)}. Create them with `headrace init APP`, "
             "adding --queue for any queue that the app does not declare."
@@ -133,6 +159,7 @@ def _find(connection: Connection) -> tuple[Domain, ClusterMetadata]:
     cluster = connection.admin.list_topics(timeout=REQUEST_SECONDS)
     catalog = Catalog(connection, topics) if topics.catalog in cluster.topics else None
     if catalog is None or (record := catalog.domain()) is None:
+        refuse_if_hidden(connection, [topics.catalog])
         raise ConfigurationError(
             f"There is no domain {topics.domain!r} on {connection.settings.brokers}. "
             "Check the name, or create it with `headrace init APP`."

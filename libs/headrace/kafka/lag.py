@@ -1,5 +1,6 @@
 """How far a domain's services and queues are behind, as Kafka sees it."""
 
+import itertools
 import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -92,8 +93,8 @@ class LagReader:
         queues = self._queues()
         tasks = [place for places in queues.values() for place in places]
         workers = {queue: f"workers.{queue}" for queue in queues}
-        services = {"decider": "decider", "router": "router", "projector": "projector-members"}
-        members = self._members([*services.values(), *workers.values()])
+        services = {"decider": ["decider"], "router": ["router"], "projector": self._projectors()}
+        members = self._members([*itertools.chain(*services.values()), *workers.values()])
         # Each is read before what it is subtracted from, so no difference is negative.
         done = self._committed(
             {"decider": inbox, "router": history, "projector": history}
@@ -126,7 +127,7 @@ class LagReader:
                 for queue, places in queues.items()
             },
             held_back=_behind(inbox, stable, ends),
-            members={role: members[group] for role, group in services.items()},
+            members={role: sum(members[it] for it in each) for role, each in services.items()},
         )
 
     def _queues(self) -> dict[str, list[Place]]:
@@ -137,6 +138,16 @@ class LagReader:
             for name in sorted(found)
             if name.startswith(prefix)
         }
+
+    def _projectors(self) -> list[str]:
+        """The projectors of each index have a group of their own."""
+        topics = self._domain.topics
+        listing = self._admin.list_consumer_groups(request_timeout=REQUEST_SECONDS).result()
+        names = [each.group_id for each in listing.valid]
+        ours = [name for name in names if name.startswith(topics.group("projector-"))]
+        if listing.errors and not ours:
+            raise KafkaException(listing.errors[0])
+        return [name.removeprefix(topics.group("")) for name in ours]
 
     def _members(self, roles: list[str]) -> dict[str, int]:
         groups = {role: self._domain.topics.group(role) for role in roles}

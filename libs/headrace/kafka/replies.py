@@ -5,11 +5,12 @@ import secrets
 import threading
 from collections.abc import Callable
 
-from confluent_kafka import TopicPartition
+from confluent_kafka import KafkaError, Message, TopicPartition
 
 from headrace.kafka.background import OnError, start_thread
 from headrace.kafka.clients import REQUEST_SECONDS
 from headrace.kafka.domain import Domain
+from headrace.kafka.refusals import AccessDeniedError
 from headrace.kafka.subscription import read_batch
 from headrace_schemas import wire
 from headrace_schemas.outputs import Reply
@@ -26,6 +27,7 @@ class ReplyListener:
     ) -> None:
         self._connection, self._on_replies = domain.connection, on_replies
         self._closing = threading.Event()
+        self._has_read = False
         topic = domain.topics.replies
         consumer = self._consumer = domain.connection.consumer(
             domain.topics.group("replies"), {"auto.offset.reset": "earliest"}
@@ -52,10 +54,22 @@ class ReplyListener:
             while not self._closing.is_set():
                 replies = [
                     wire.decode(each.value() or b"", Reply)
-                    for each in read_batch(self._connection, self._consumer, 0.1, 2000)
+                    for each in self._read()
                     if (each.key() or b"").startswith(prefix)
                 ]
                 if replies:
                     self._on_replies(replies)
         finally:
             self._consumer.close()
+
+    def _read(self) -> list[Message]:
+        try:
+            messages = read_batch(self._connection, self._consumer, 0.1, 2000)
+        except AccessDeniedError as error:
+            if not self._has_read:
+                raise
+            # ACLs that are being replaced must not break a long-lived client for good.
+            self._connection.warn(KafkaError(KafkaError.TOPIC_AUTHORIZATION_FAILED, str(error)))
+            return []
+        self._has_read = self._has_read or bool(messages)
+        return messages

@@ -9,6 +9,8 @@ from confluent_kafka import KafkaError, KafkaException, Message
 
 from headrace.errors import HeadraceError
 from headrace.kafka.clients import Connection
+from headrace.kafka.refusals import FORBIDDEN, AccessDeniedError
+from headrace.kafka.topics import Topics
 
 BY_KEY = -1
 
@@ -36,6 +38,8 @@ class Sender:
     """Sends a batch and waits for Kafka, through any outage. For one thread at a time."""
 
     def __init__(self, connection: Connection, *, report_successes: bool = False) -> None:
+        self._connection = connection
+        self._denied = False
         rules = {"delivery.report.only.error": not report_successes}
         self._make_producer = functools.partial(connection.producer, rules)
         self._producer = self._make_producer()
@@ -45,6 +49,7 @@ class Sender:
     def send(self, records: Iterable[Outgoing]) -> list[Delivery]:
         """Returns the failures, and the successes too if they were asked for."""
         deliveries = self._deliveries = []
+        self._denied = False
         produce: Callable[..., Any] = self._producer.produce
         report = self._report
         for record in records:
@@ -61,18 +66,32 @@ class Sender:
         if any(each.error is not None for each in deliveries):
             # A failure can leave an idempotent producer dead, and it does not always say so.
             self._producer = self._make_producer()
+            return [self._explained(each) for each in deliveries]
         return deliveries
 
     def abandon(self) -> None:
         """Make `send` raise instead of waiting any longer. Any thread may call this."""
         self._abandoned.set()
 
+    def _explained(self, delivery: Delivery) -> Delivery:
+        """Name a missing ACL. It stops a service, unless it concerns only one queue."""
+        record, error, _ = delivery
+        if error is None or not (self._denied or error.code() in FORBIDDEN):
+            return delivery
+        denial = AccessDeniedError(f"Write on {record.topic}")
+        queues = Topics(self._connection.settings.require_domain()).tasks("")
+        if self._connection.is_service and (self._denied or not record.topic.startswith(queues)):
+            raise denial
+        return Delivery(record, KafkaError(KafkaError.TOPIC_AUTHORIZATION_FAILED, str(denial)))
+
     def _flush(self) -> None:
         while True:
             try:
                 if not self._producer.flush(0.2):
                     return
-            except KafkaException:  # A fatal error; the messages in hand are failed next.
+            except KafkaException as error:  # A fatal error; the messages in hand are failed next.
+                # This is how a principal that may write to no topic at all is refused.
+                self._denied |= error.args[0].code() in FORBIDDEN
                 self._producer.purge(blocking=False)
             if self._abandoned.is_set():
                 self._producer.purge(blocking=False)

@@ -10,6 +10,7 @@ from aiokafka.errors import NoOffsetForPartitionError  # type: ignore[import-unt
 from faust.app.base import BootStrategy
 from faust.types import TP
 
+from headrace.kafka.access import require_reading
 from headrace.kafka.domain import Domain
 from headrace_history_projector.credentials import credentials
 from headrace_history_projector.projection import LogRecord
@@ -41,10 +42,13 @@ def quieten_libraries() -> None:
 
 def build_app(domain: Domain, team: str, receiver: Receiver) -> faust.App:
     """Call this on the loop that will run the app. Those of one `team` share the partitions."""
+    group = domain.topics.group(f"projector-{team}")
+    if "security.protocol" in domain.settings.kafka:
+        require_reading(domain.connection, domain.topics.history, group)
     app = faust.App(
-        domain.topics.group(f"projector-{team}"),
+        group,
         broker=[f"kafka://{_address(each)}" for each in domain.settings.brokers.split(",")],
-        broker_credentials=credentials(domain.settings.kafka),
+        broker_credentials=credentials(domain.settings.kafka, domain.connection.tokens),
         broker_client_id="headrace",
         broker_session_timeout=6,
         broker_heartbeat_interval=1,
