@@ -78,18 +78,19 @@ def lacked_by(connection: Connection, principal: str, needed: Iterable[Acl]) -> 
     )
     try:
         bindings = connection.admin.describe_acls(every_acl, request_timeout=REQUEST_SECONDS)
-        relevant = [
-            each
-            for each in bindings.result()
-            if each.principal in (principal, "User:*") and each.restype in _RESOURCES
-        ]
+        found = bindings.result()
     except KafkaException as error:
         if error.args[0].code() not in (*FORBIDDEN, KafkaError.SECURITY_DISABLED):
             raise
+        found = []
+    if not found:  # librdkafka also gives an empty list when it is refused.
         raise ConfigurationError(
-            f"Cannot read the cluster's ACLs ({error.args[0].str().rstrip('.')}). That needs an "
-            "authorizer and Describe on the cluster. Run --check --role as each principal instead."
-        ) from None
+            "Kafka shows no ACLs: it has none, or these credentials lack Describe on the cluster. "
+            "Run --check --role as each principal instead."
+        )
+    relevant = [
+        it for it in found if it.principal in (principal, "User:*") and it.restype in _RESOURCES
+    ]
     allowed, denied = (
         [_as_acl(each) for each in relevant if each.permission_type == permission]
         for permission in (AclPermissionType.ALLOW, AclPermissionType.DENY)

@@ -99,7 +99,8 @@ class Connection:
             return refusal
         cause = self._last_problem or self._brief(error.args[0])
         advice = "Start one with `headrace dev`, or set HEADRACE_BROKERS to your cluster."
-        if self.properties.get("security.protocol") or "Disconnected" in cause:
+        # A listener that expects TLS or a login just hangs up, which librdkafka does not report.
+        if "security.protocol" in self.properties or not self._last_problem:
             advice = f"Check HEADRACE_BROKERS, and the security settings in {security.WHERE}."
         return UnavailableError(
             f"Cannot reach Kafka at {self.settings.brokers} ({cause}). {advice}"

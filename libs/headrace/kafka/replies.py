@@ -10,7 +10,7 @@ from confluent_kafka import KafkaError, Message, TopicPartition
 from headrace.kafka.background import OnError, start_thread
 from headrace.kafka.clients import REQUEST_SECONDS
 from headrace.kafka.domain import Domain
-from headrace.kafka.refusals import AccessDeniedError
+from headrace.kafka.refusals import FORBIDDEN, AccessDeniedError
 from headrace.kafka.subscription import read_batch
 from headrace_schemas import wire
 from headrace_schemas.outputs import Reply
@@ -33,7 +33,10 @@ class ReplyListener:
             domain.topics.group("replies"), {"auto.offset.reset": "earliest"}
         )
         try:
-            partitions = consumer.list_topics(topic, REQUEST_SECONDS).topics[topic].partitions
+            found = consumer.list_topics(topic, REQUEST_SECONDS).topics[topic]
+            if found.error is not None and found.error.code() in FORBIDDEN:
+                raise AccessDeniedError(f"Read on {topic}")
+            partitions = found.partitions
             # Not the shared generator, which a program may have seeded alike in every process.
             position = TopicPartition(topic, random.SystemRandom().choice(list(partitions) or [0]))
             _, position.offset = consumer.get_watermark_offsets(position, REQUEST_SECONDS)

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from confluent_kafka import KafkaError, KafkaException, Message
+from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
 from headrace.errors import HeadraceError
 from headrace.kafka.clients import Connection
@@ -42,9 +42,14 @@ class Sender:
         self._denied = False
         rules = {"delivery.report.only.error": not report_successes}
         self._make_producer = functools.partial(connection.producer, rules)
-        self._producer = self._make_producer()
+        if connection.is_service:  # A client may only listen, and not be allowed a producer.
+            self._producer = self._make_producer()
         self._deliveries: list[Delivery] = []
         self._abandoned = threading.Event()
+
+    @functools.cached_property
+    def _producer(self) -> Producer:
+        return self._make_producer()
 
     def send(self, records: Iterable[Outgoing]) -> list[Delivery]:
         """Returns the failures, and the successes too if they were asked for."""
