@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from headrace_cli import local, runs, services
+from headrace_cli import contract, local, runs, services
 
 
 class _Headrace(click.Group):
@@ -27,7 +27,7 @@ class _Headrace(click.Group):
 
 @click.group(
     cls=_Headrace,
-    commands=[*local.COMMANDS, *runs.COMMANDS, *services.COMMANDS],
+    commands=[*local.COMMANDS, *runs.COMMANDS, *services.COMMANDS, *contract.COMMANDS],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="headrace", message="headrace %(version)s")

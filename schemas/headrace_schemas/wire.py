@@ -1,7 +1,8 @@
 """Avro single-object encoding of the wire types."""
 
 import functools
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Iterable
 from io import BytesIO
 from typing import Any, NamedTuple, TypeVar, get_args, get_origin
 
@@ -11,9 +12,10 @@ from fastavro.schema import fingerprint, to_parsing_canonical_form
 
 from headrace_schemas.common import Record
 from headrace_schemas.derive import NAMESPACE, TOP_LEVEL, is_array, is_record, is_union, schema_of
+from headrace_schemas.releases import released
 
 MAGIC = b"\xc3\x01"
-_HEADER_BYTES = 10
+HEADER_BYTES = 10
 _asdict = msgspec.structs.asdict
 
 R = TypeVar("R", bound=Record)
@@ -91,15 +93,65 @@ class _Format(NamedTuple):
     shape: _Shape
 
 
+def header_of(schema: Any) -> bytes:
+    """What every record that is written with the schema begins with."""
+    return MAGIC + bytes.fromhex(fingerprint(to_parsing_canonical_form(schema), "CRC-64-AVRO"))
+
+
 def _format(record: type[Record]) -> _Format:
     schema = schema_of(record)
-    digest = fingerprint(to_parsing_canonical_form(schema), "CRC-64-AVRO")
-    header = MAGIC + bytes.fromhex(digest)
-    return _Format(header, fastavro.parse_schema(schema), _record_shape(record))
+    return _Format(header_of(schema), fastavro.parse_schema(schema), _record_shape(record))
 
 
 _BY_TYPE = {record: _format(record) for record in TOP_LEVEL}
 _BY_HEADER = {each.header: each for each in _BY_TYPE.values()}
+_BY_NAME = {record.__name__: each for record, each in _BY_TYPE.items()}
+
+
+class WriterSchema:
+    """Another schema for one of the wire types: an earlier release's, or a producer's own.
+
+    It is matched by the record's name, in any namespace, and read by Avro's resolution rules.
+    `references` are the schemas that it names without defining them, each after those it needs.
+    """
+
+    def __init__(self, text: str, references: Iterable[str] = ()) -> None:
+        named: dict[str, Any] = {}
+        try:
+            for each in (*references, text):
+                schema = json.loads(each, object_hook=_without_logical_type)
+                self._schema = fastavro.parse_schema(schema, named)
+            name = schema["name"].rpartition(".")[2]
+        except Exception as error:  # fastavro has no one type for a malformed schema.
+            raise WireError(f"not the schema of an Avro record ({type(error).__name__})") from error
+        if name not in _BY_NAME:
+            raise WireError(f"no wire type is named {name!r}")
+        self._name = name
+
+    def upgrade(self, body: bytes) -> bytes:
+        """Turn a record without any header into today's single-object form."""
+        today, source, target = _BY_NAME[self._name], BytesIO(body), BytesIO()
+        target.write(today.header)
+        try:
+            fields = fastavro.schemaless_reader(source, self._schema, today.schema, True)
+            # Writing it again puts the fields in the order that `lift` relies on.
+            fastavro.schemaless_writer(target, today.schema, fields)
+        except Exception as error:
+            problem = type(error).__name__
+            raise WireError(f"damaged, or does not resolve to {self._name} ({problem})") from error
+        if source.tell() != len(body):
+            raise WireError("damaged Avro record (bytes follow its end)")
+        return target.getvalue()
+
+
+def _without_logical_type(fields: dict[str, Any]) -> dict[str, Any]:
+    fields.pop("logicalType", None)  # fastavro would turn a number into a date, say.
+    return fields
+
+
+@functools.cache
+def _released_schemas() -> dict[bytes, WriterSchema]:
+    return {header_of(json.loads(text)): WriterSchema(text) for text in released().values()}
 
 
 def encode(record: Record) -> bytes:
@@ -112,10 +164,12 @@ def encode(record: Record) -> bytes:
 
 def decode_any(data: bytes) -> Record:
     buffer = BytesIO(data)
-    header = buffer.read(_HEADER_BYTES)
+    header = buffer.read(HEADER_BYTES)
     known = _BY_HEADER.get(header)
     if known is None:
-        raise WireError(f"no schema that this release knows has the header {header.hex()!r}")
+        if (earlier := _released_schemas().get(header)) is None:
+            raise WireError(f"no schema that this release knows has the header {header.hex()!r}")
+        return decode_any(earlier.upgrade(buffer.read()))
     try:
         fields = fastavro.schemaless_reader(buffer, known.schema, None, True)
     except Exception as error:  # Damaged input raises many types, MemoryError among them.

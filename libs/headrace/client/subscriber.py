@@ -11,9 +11,10 @@ from typing import Any, Generic, Self, TypeVar
 from confluent_kafka import OFFSET_BEGINNING, KafkaException, Message, TopicPartition
 from confluent_kafka.admin import OffsetSpec
 
-from headrace.errors import HeadraceError
+from headrace.errors import HeadraceError, SerializationError, UnavailableError
 from headrace.kafka.clients import REQUEST_SECONDS
 from headrace.kafka.domain import Domain
+from headrace.kafka.registry import RETRY_SECONDS, Registry, is_framed, require_registry
 from headrace.kafka.subscription import Subscription, position_of, read_batch
 from headrace.payloads import Payloads
 
@@ -106,12 +107,13 @@ class Subscriber(Generic[E]):
         self._reading: asyncio.Future[list[Message]] | None = None
         self._messages: deque[Message] = deque()
         self._in_hand: Message | None = None
+        self._registry: Registry | None = None
         self._closed = False
 
     async def __aenter__(self) -> Self:
         if self._reader is None:
             domain, topic = await self._connect()
-            self._payloads = domain.payloads
+            self._payloads, self._settings = domain.payloads, domain.settings
             self._reader = await self._call(_Reader, domain, topic, self._group, self._from_start)
             self._open_subscribers.add(self)
         return self
@@ -131,9 +133,16 @@ class Subscriber(Generic[E]):
             if not self._messages:
                 await self._fetch()
                 continue
+            value = self._messages[0].value() or b""
+            if is_framed(value):
+                try:
+                    value = await self._unframe(value)
+                except UnavailableError:
+                    await asyncio.sleep(RETRY_SECONDS)
+                    continue
             message = self._in_hand = self._messages.popleft()
             try:
-                return self._decode(message.value() or b"", self._payloads)
+                return self._decode(value, self._payloads)
             except HeadraceError as error:
                 log.error(
                     "Passed over offset %s of %s: %s", message.offset(), message.topic(), error
@@ -153,6 +162,22 @@ class Subscriber(Generic[E]):
         self._reading = self._reading or self._call(self._reader.read)
         self._messages.extend(await asyncio.shield(self._reading))
         self._reading = None
+
+    async def _unframe(self, value: bytes) -> bytes:
+        """Without the right registry every event would be passed over, so that raises."""
+        if self._registry is None:
+            purpose = "Reading events in Confluent framing"
+            self._registry = await self._call(require_registry, self._settings, purpose)
+        try:
+            if self._registry.knows(value):
+                return self._registry.unframe(value)
+            unframed: bytes = await self._call(self._registry.unframe, value)
+        except UnavailableError as error:
+            self._registry.warn(error)
+            raise
+        except SerializationError:
+            return value  # It is passed over like any other damaged record.
+        return unframed
 
     def _mark_handled(self) -> None:
         if self._in_hand is not None and self._reader is not None:

@@ -8,7 +8,9 @@ from collections.abc import Callable
 
 from confluent_kafka import OFFSET_END, TIMESTAMP_LOG_APPEND_TIME, KafkaException, TopicPartition
 
+from headrace.kafka.background import start_thread
 from headrace.kafka.domain import Domain
+from headrace.kafka.registry import Registry, is_framed, open_registry
 from headrace.kafka.subscription import Subscription, position_of, read_batch
 from headrace_decider.epoch import Epoch, InboxRecord, ReadRecord, Stage
 
@@ -17,6 +19,10 @@ Post = Callable[..., None]
 _MOST_BACKLOG_RECORDS = 4000
 _MOST_BACKLOG_BYTES = 32 * 2**20
 _COMMIT_SECONDS = 1.0
+
+
+def _throw(error: BaseException) -> None:
+    raise error
 
 
 class InboxReader:
@@ -36,6 +42,7 @@ class InboxReader:
         self._epochs: dict[int, Epoch] = {}
         self._committed: dict[int, tuple[int, str]] = {}
         self._batches_in_hand = threading.Semaphore(4)
+        self._registry = open_registry(domain.settings)
 
     def read(self, epoch: Epoch, offset: int) -> None:
         def order() -> None:
@@ -107,10 +114,37 @@ class InboxReader:
             append_time = at if kind == TIMESTAMP_LOG_APPEND_TIME else 0
             by_partition[partition].append(InboxRecord(offset, append_time, message.value()))
         batch = [(self._epochs[p], each) for p, each in by_partition.items() if p in self._epochs]
+        if self._registry is not None:
+            batch = [each for each in batch if self._unframe(self._registry, *each)]
         if batch:
             self._post(self._hand_over, batch)
         else:
             self._batches_in_hand.release()
+
+    def _unframe(self, registry: Registry, epoch: Epoch, records: list[InboxRecord]) -> bool:
+        """Rewrite the Confluent-framed records. Returns False if that has to go on elsewhere.
+
+        While the registry is being asked, the partition rests, and the others carry on.
+        """
+        framed = [(n, each.value) for n, each in enumerate(records) if is_framed(each.value)]
+
+        def rewrite() -> None:
+            for n, value in framed:
+                command = registry.command(value, lambda: epoch.stage is not Stage.SERVING)
+                records[n] = records[n]._replace(value=command)
+
+        def rewrite_and_resume() -> None:
+            rewrite()
+            self._post(epoch.on_commands, records)
+            self.read(epoch, records[-1].offset + 1)
+
+        if all(registry.knows(value) for _, value in framed):
+            rewrite()
+            return True
+        del self._epochs[epoch.partition]
+        self._inbox.pause([epoch.partition])
+        start_thread("registry", rewrite_and_resume, lambda error: self._post(_throw, error))
+        return False
 
     def _hand_over(self, batch: list[tuple[Epoch, list[InboxRecord]]]) -> None:
         for epoch, records in batch:

@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from confluent_kafka import KafkaException, TopicPartition
 
@@ -12,11 +12,12 @@ from headrace.engine.outgoing import Publication, publications
 from headrace.kafka.clients import REQUEST_SECONDS
 from headrace.kafka.cursors import Checkpoints, as_offsets, load_cursors
 from headrace.kafka.domain import Domain
+from headrace.kafka.registry import require_registry
 from headrace.kafka.sender import Abandoned, Outgoing, Sender
 from headrace.views import publication_json
 from headrace_history_projector.index.writer import Advance
 from headrace_schemas import wire
-from headrace_schemas.outputs import StatusRecord
+from headrace_schemas.outputs import StatusRecord, StepRecord
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +34,10 @@ class Publisher:
         self.cursors: dict[int, Cursor] = {}
         self._domain, self._stopping = domain, stopping
         self._as_json = domain.settings.status_format == "json"
+        self._encode: Callable[[Publication], bytes] = wire.encode
+        if domain.settings.status_format == "confluent":
+            registry = require_registry(domain.settings, "HEADRACE_STATUS_FORMAT=confluent")
+            self._encode = registry.encoder(domain.topics, [StatusRecord, StepRecord], stopping)
         self._sender = Sender(domain.connection)
         # A group without members, apart from Faust's, whose commits have no room for a cursor.
         self._group = domain.connection.consumer(domain.topics.group(READER))
@@ -81,7 +86,7 @@ class Publisher:
     def _outgoing(self, record: Publication) -> Outgoing:
         topics, payloads = self._domain.topics, self._domain.payloads
         topic = topics.status if type(record) is StatusRecord else topics.steps
-        value = publication_json(record, payloads) if self._as_json else wire.encode(record)
+        value = publication_json(record, payloads) if self._as_json else self._encode(record)
         return Outgoing(topic, value, record.workflow_id.encode())
 
     def _send(self, records: Iterable[Outgoing]) -> None:

@@ -1,0 +1,157 @@
+"""Which keys the payloads of a domain name. It reads envelopes only, so it needs no key."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import msgspec
+
+from headrace.engine.state import State
+from headrace.engine.store import MemoryStore
+from headrace.errors import ConfigurationError, SerializationError
+from headrace.kafka.domain import Domain
+from headrace.kafka.history import read_frames
+from headrace.kafka.registry import Registry, is_framed, open_registry
+from headrace_cli.contract.inbox import read_inbox
+from headrace_schemas import wire
+from headrace_schemas.commands import Relayed
+from headrace_schemas.common import Layer, Record
+from headrace_schemas.history import Decision, Frame, Held, Message
+from headrace_schemas.outputs import DeadLetter, Task
+
+
+@dataclass
+class KeyUse:
+    """How many of each have a payload under the key."""
+
+    open_runs: int = 0
+    commands: int = 0
+    closed_runs: int = 0
+    dead_letters: int = 0
+
+    @property
+    def needed(self) -> bool:
+        return bool(self.open_runs or self.commands)
+
+
+class Census:
+    """Give it every partition's history, and then the commands that those had yet to read."""
+
+    def __init__(self, domain: str) -> None:
+        self._domain = domain
+        self._uses: defaultdict[str, KeyUse] = defaultdict(KeyUse)
+        self._sent: defaultdict[tuple[str, int, str], list[int]] = defaultdict(list)
+        """The numbers of messages, by source, destination and key."""
+        self._taken: dict[int, dict[str, int]] = {}
+        self.unknown_commands = 0
+        """Unread, and in Confluent framing that could not be undone."""
+
+    def add_history(self, partition: int, frames: Iterable[Frame]) -> int:
+        """Returns the inbox offset from which the partition has yet to read."""
+        state, source = State(MemoryStore()), f"{self._domain}/{partition}"
+        by_run: defaultdict[str, set[str]] = defaultdict(set)
+        for frame in frames:
+            state.apply_frame(frame)
+            touched = set()
+            for entry in frame.entries:
+                if isinstance(entry, Decision | Task):
+                    by_run[entry.run_id] |= keys_in(entry)
+                    touched.add(entry.run_id)
+                elif isinstance(entry, DeadLetter):
+                    for key in keys_in(entry):
+                        self._uses[key].dead_letters += 1
+                elif isinstance(entry, Message):
+                    for key in keys_in(entry):
+                        self._sent[source, entry.partition, key].append(entry.number)
+            for run_id in touched.difference(state.runs):
+                for key in by_run.pop(run_id):
+                    self._uses[key].closed_runs += 1
+        for run in state.runs.values():
+            # After continue-as-new, a repeated start is still compared with the first input.
+            for key in by_run[run.run_id] | keys_in(run.first_input):
+                self._uses[key].open_runs += 1
+        for held in state.tickets.values():
+            self._count_command(keys_in(held))
+        self._taken[partition] = state.taken
+        return state.inbox_offset
+
+    def add_unread(self, data: bytes, registry: Registry | None = None) -> None:
+        if is_framed(data):
+            try:
+                data = registry.unframe(data) if registry else data
+            except SerializationError:
+                return  # The decider will reject it too.
+            except ConfigurationError:
+                pass
+        if is_framed(data):
+            self.unknown_commands += 1
+        else:
+            self._count_command(_keys_in_command(data))
+
+    def uses(self) -> dict[str, KeyUse]:
+        in_flight: Counter[str] = Counter()
+        for (source, partition, key), numbers in self._sent.items():
+            taken = self._taken[partition].get(source, 0)
+            in_flight[key] += sum(number > taken for number in numbers)
+        uses = {key: KeyUse(**vars(use)) for key, use in self._uses.items()}
+        for key, count in (+in_flight).items():
+            uses.setdefault(key, KeyUse()).commands += count
+        return dict(sorted(uses.items()))
+
+    def _count_command(self, keys: set[str]) -> None:
+        for key in keys:
+            self._uses[key].commands += 1
+
+
+def take_census(domain: Domain) -> Census:
+    """Safe while the domain runs: what a decider does after its history was read is in an inbox."""
+    census, registry = Census(domain.topics.domain), open_registry(domain.settings)
+    for partition in range(domain.partitions):
+        offset = census.add_history(partition, read_frames(domain, partition))
+        for data in read_inbox(domain, partition, offset):
+            census.add_unread(data, registry)
+    return census
+
+
+def keys_in(value: object) -> set[str]:
+    if isinstance(value, Layer):
+        return {value.key_id} - {""}
+    if isinstance(value, Held | Message | Relayed):
+        return _keys_in_command(value.command, relayed=isinstance(value, Relayed))
+    if isinstance(value, Record):
+        value = msgspec.structs.astuple(value)
+    return set().union(*map(keys_in, value)) if isinstance(value, tuple | list) else set()
+
+
+class _JsonLayer(msgspec.Struct):
+    key_id: str | None = None
+
+
+class _JsonSealed(msgspec.Struct):
+    layers: tuple[_JsonLayer, ...] = ()
+
+
+class _JsonCommand(msgspec.Struct):
+    """The sealed parts of any JSON command. The engine's own reader would want the keys."""
+
+    sealed_input: _JsonSealed | None = None
+    sealed_reason: _JsonSealed | None = None
+    sealed_result: _JsonSealed | None = None
+    sealed_error: _JsonSealed | None = None
+    signal: "_JsonCommand | None" = None
+
+    def key_ids(self) -> set[str]:
+        parts = (self.sealed_input, self.sealed_reason, self.sealed_result, self.sealed_error)
+        own = {each.key_id for part in parts if part for each in part.layers if each.key_id}
+        return own | self.signal.key_ids() if self.signal else own
+
+
+def _keys_in_command(data: bytes, *, relayed: bool = False) -> set[str]:
+    """None for a record that cannot be read, since it will be rejected whatever the keys."""
+    try:
+        if not data.startswith(wire.MAGIC):
+            return msgspec.json.decode(data.decode("utf-8-sig"), type=_JsonCommand).key_ids()
+        command = wire.decode_any(data)
+        return set() if relayed and isinstance(command, Relayed) else keys_in(command)
+    except (wire.WireError, msgspec.DecodeError, UnicodeError, RecursionError):
+        return set()

@@ -1,0 +1,140 @@
+"""Finding dead letters, showing them, and sending one again."""
+
+import base64
+import hashlib
+import logging
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from headrace.engine import inbox
+from headrace.engine.refusal import Refusal
+from headrace.engine.sealing import seal_command
+from headrace.errors import ConfigurationError, HeadraceError, SerializationError
+from headrace.kafka.domain import Domain
+from headrace.kafka.history import read_to_end
+from headrace.kafka.partitioning import command_record
+from headrace.kafka.registry import is_framed, require_registry
+from headrace.kafka.sender import Sender
+from headrace.limits import shown
+from headrace.payloads import Payloads
+from headrace.views import UNREADABLE, instant, plain_error, plain_value
+from headrace_cli.contract.inbox import read_inbox
+from headrace_schemas import wire
+from headrace_schemas.commands import Addressed, Relayed, Tick
+from headrace_schemas.common import Payload, Record
+from headrace_schemas.outputs import DeadLetter
+
+log = logging.getLogger(__name__)
+_REMEDY = "Pass a corrected command with --record FILE."
+
+
+def read_letters(domain: Domain) -> Iterator[tuple[str, DeadLetter]]:
+    """Oldest first. The id is a digest, so a letter that the router repeated shows once."""
+    seen = set()
+    for message in read_to_end(domain, domain.topics.dead_letters, 0):
+        data = message.value() or b""
+        letter_id = hashlib.blake2b(data, digest_size=6).hexdigest()
+        if letter_id not in seen:
+            seen.add(letter_id)
+            try:
+                yield letter_id, wire.decode(data, DeadLetter)
+            except wire.WireError as error:
+                log.warning("Offset %s is not a dead letter: %s.", message.offset(), error)
+
+
+def find_letter(domain: Domain, letter_id: str) -> DeadLetter:
+    for found, letter in read_letters(domain):
+        if found == letter_id:
+            return letter
+    raise HeadraceError(
+        f"There is no dead letter {shown(letter_id)}. `headrace dead-letters` lists their ids."
+    )
+
+
+def summary(letter_id: str, letter: DeadLetter, payloads: Payloads) -> dict[str, Any]:
+    error = plain_error(letter.error, payloads)
+    return {
+        "id": letter_id,
+        "at": instant(letter.at),
+        "workflow_id": letter.workflow_id or None,
+        "run_id": letter.run_id or None,
+        "error": {"type": letter.error.type, "message": error.message if error else ""},
+        "partition": letter.partition,
+        "offset": letter.offset,
+        "truncated": letter.truncated,
+    }
+
+
+def contents(letter: DeadLetter, payloads: Payloads) -> dict[str, Any]:
+    """The rejected record, in the most legible form that it has."""
+    try:
+        data = payloads.open(letter.record)
+    except SerializationError as error:
+        return {"format": "sealed", "record": {UNREADABLE: str(error)}}
+    with suppress(wire.WireError):
+        record = wire.decode_any(data)
+        fields = {"type": type(record).__name__} | _legible(record, payloads)
+        return {"format": "avro", "record": fields}
+    with suppress(UnicodeError):
+        if not is_framed(data):
+            return {"format": "text", "record": data.decode()}
+    return {"format": "base64", "record": base64.b64encode(data).decode()}
+
+
+def resend(domain: Domain, letter: DeadLetter, corrected: bytes | None) -> Addressed:
+    payloads = domain.payloads
+    if payloads.objection:
+        raise ConfigurationError(payloads.objection)
+    data = _whole_record(domain, letter) if corrected is None else corrected
+    try:
+        command = inbox.read_command(_unframed(domain, data))
+        if isinstance(command, Relayed | Tick):
+            raise HeadraceError("That is the engine's own record, which it sends again by itself.")
+        if payloads.seals:
+            command = seal_command(command, payloads)
+        record = command_record(domain.topics, command)
+        inbox.check(command, len(record.value), payloads)
+    except Refusal as refusal:
+        remedy = _REMEDY if corrected is None else ""
+        raise HeadraceError(f"Not sent, as it would be rejected. {refusal} {remedy}") from None
+    for failed in Sender(domain.connection).send([record]):
+        raise HeadraceError(f"Cannot write to {record.topic}: {failed.error}")
+    return command
+
+
+def _whole_record(domain: Domain, letter: DeadLetter) -> bytes:
+    kept = domain.payloads.open(letter.record)
+    if not letter.truncated:
+        return kept
+    data = next(read_inbox(domain, letter.partition, letter.offset), b"")
+    if not is_framed(kept):
+        data = _unframed(domain, data)
+    with suppress(wire.WireError):
+        data = wire.decode(data, Relayed).command
+    # The offset is another record's if the inbox was trimmed, or the command had been held.
+    if not kept or not data.startswith(kept):
+        raise HeadraceError(
+            f"The dead letter has only the first {len(kept):,} bytes, and the whole record is "
+            f"not at offset {letter.offset} of inbox partition {letter.partition}. {_REMEDY}"
+        )
+    return data
+
+
+def _unframed(domain: Domain, data: bytes) -> bytes:
+    if not is_framed(data):
+        return data
+    return require_registry(domain.settings, "A record in Confluent framing").unframe(data)
+
+
+def _legible(value: Any, payloads: Payloads) -> Any:
+    if isinstance(value, Payload):
+        return plain_value(value, payloads)
+    if isinstance(value, Record):
+        fields = msgspec.structs.asdict(value)
+        return {name: _legible(each, payloads) for name, each in fields.items()}
+    if isinstance(value, tuple | list):
+        return [_legible(each, payloads) for each in value]
+    return value
