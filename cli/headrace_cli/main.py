@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from headrace_cli import checks, domains, local, runs, services
+from headrace_cli import checks, contract, domains, local, runs, services
 
 
 class _Headrace(click.Group):
@@ -32,6 +32,7 @@ class _Headrace(click.Group):
         *runs.COMMANDS,
         *checks.COMMANDS,
         *domains.COMMANDS,
+        *contract.COMMANDS,
         *services.COMMANDS,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
