@@ -80,6 +80,7 @@ class Epoch:
         self._has_stalled_runs, self._retry_stalls_at = True, 0
         self._drafted_slices = self._drafted_bytes = 0
         self._ticked, self._no_tick_before = False, 0
+        self._clock_lag = 0
         self._local_attempts: set[tuple[str, int, int]] = set()
 
     @property
@@ -116,7 +117,8 @@ class Epoch:
             self._confirm()
 
     def on_commands(self, records: list[InboxRecord]) -> None:
-        if self.stage is Stage.SERVING:
+        if self.stage is Stage.SERVING and records:
+            self._clock_lag = max(0, records[-1].append_time - self._port.clock())
             self.backlog += records
             self.backlog_bytes += sum(len(each.value or b"") for each in records)
 
@@ -124,7 +126,7 @@ class Epoch:
         if self._core is not None and self.stage is not Stage.OVER:
             if type(report) is not TaskLease:
                 self._local_attempts.discard((report.run_id, report.step, report.dispatch))
-            self._core.report_local(report, self._port.clock())
+            self._core.report_local(report, self._clock())
             self._no_tick_before = 0
 
     def work(self) -> bool:
@@ -132,7 +134,7 @@ class Epoch:
         core = self._core
         if core is None or self.stage is not Stage.SERVING or self._is_draft_full():
             return False
-        clock = self._port.clock()
+        clock = self._clock()
         if clock >= self._retry_stalls_at:
             self._retry_stalls_at = clock + _STALL_RETRY_MS
             self._has_stalled_runs = core.retry_passing_stalls()
@@ -140,19 +142,19 @@ class Epoch:
             self._has_stalled_runs = core.resume_stalled(clock)
         if self.backlog:
             self._take_commands(core, clock)
-        elif (wake := self.wake_at()) is not None and wake <= clock:
+        elif (wake := self.wake_at()) is not None and wake + self._clock_lag <= clock:
             self._ticked, self._no_tick_before = True, clock + _TICK_PATIENCE_MS
             self._port.send_tick(self)
         return bool(self.backlog or self._has_stalled_runs) and not self._is_draft_full()
 
     def wake_at(self) -> int | None:
-        """When `work` will have a tick to send."""
+        """When `work` will have a tick to send, by the port's clock."""
         if self._core is None or self.stage is not Stage.SERVING:
             return None
         if self.backlog or self._is_draft_full():
             return None
         due = self._core.next_deadline()
-        return due and max(due, self._no_tick_before)
+        return due and max(due, self._no_tick_before) - self._clock_lag
 
     def flush(self) -> None:
         """Append all that was decided since the last frame. It need not wait to be confirmed."""
@@ -181,6 +183,14 @@ class Epoch:
         self._follow(False)
         if self._core is not None:
             self._core.close()
+
+    def _clock(self) -> int:
+        """The port's clock, put forward by as much as the inbox shows it to be slow.
+
+        Otherwise ticks would be late, and the gaps between them would pass for outages, in which
+        no lease runs out.
+        """
+        return self._port.clock() + self._clock_lag
 
     def _claimed(self, offset: int | None) -> None:
         if offset is None:

@@ -1,0 +1,117 @@
+"""Faults that the simulator found, each cut down to its cause."""
+
+import json
+
+import pytest
+
+from headrace import App, Context
+from headrace.engine.deadlines import LEASE_MS
+from headrace.engine.log import FrameReader
+from headrace.engine.partition import Environment
+from headrace.engine.store import MemoryStore
+from headrace.payloads import Payloads
+from headrace_decider.epoch import Epoch, InboxRecord, ReadRecord
+from headrace_schemas import commands, events, wire
+from headrace_schemas.history import Decision
+
+app = App("findings")
+START = 1_800_000_000_000
+
+
+@app.activity
+async def remote() -> None:
+    pass
+
+
+@app.activity(local=True)
+async def local() -> None:
+    pass
+
+
+@app.workflow
+async def calls(ctx: Context) -> None:
+    await ctx.call(remote)
+
+
+@app.workflow
+async def sleeps(ctx: Context) -> None:
+    await ctx.call(local)
+    await ctx.sleep(5)
+
+
+class SlowDecider:
+    """An epoch's `Port`, whose clock is `lag` behind the broker's `now`."""
+
+    def __init__(self, lag):
+        self.now, self.lag = START, lag
+        self.events, self._unsent, self._inbox_offset = [], [], 0
+        self._reader = FrameReader(0)
+        self.epoch = Epoch(Environment(app, Payloads(), "d", lambda _: 0), 0, MemoryStore(), self)
+        self.epoch.claim("test")
+        [claim] = self._unsent
+        self._land()
+        self.epoch.on_history([ReadRecord(0, *claim)])
+
+    def clock(self):
+        return self.now - self.lag
+
+    def append(self, epoch, records):
+        self._unsent += records
+
+    def send_tick(self, epoch):
+        self.send(wire.encode(commands.Tick()))
+
+    def follow_history(self, *_):
+        pass
+
+    read_inbox = run_locally = follow_history
+
+    def send(self, data):
+        self.epoch.on_commands([InboxRecord(self._inbox_offset, self.now, data)])
+        self._inbox_offset += 1
+
+    def start(self, workflow):
+        self.send(json.dumps({"type": "start", "workflow": workflow, "workflow_id": "w"}).encode())
+        self.wait(0)
+
+    def wait(self, ms):
+        for self.now in range(self.now, self.now + ms + 1, 100):  # noqa: B020
+            self.epoch.work()
+            self.epoch.work()  # Takes the tick, if one was sent.
+            self.epoch.flush()
+            self._land()
+
+    def times_of(self, kind):
+        return [at - START for at, event in self.events if isinstance(event, kind)]
+
+    def _land(self):
+        while self._unsent:
+            record, offset = self._unsent.pop(0), self._reader.next_offset
+            frame = self._reader.read(offset, *record)
+            for entry in frame.entries if frame else ():
+                if isinstance(entry, Decision):
+                    self.step = "w", entry.run_id, 1, 1
+                    self.events += [(self.now, each) for each in entry.events]
+            self.epoch.on_appended(record.key, offset, None)
+
+
+@pytest.fixture(params=[0, 2_500, 60_000])
+def decider(request):
+    decider = SlowDecider(request.param)
+    yield decider
+    decider.epoch.close()
+
+
+def test_a_dead_workers_lease_runs_out_on_time_however_slow_the_deciders_clock(decider):
+    decider.start("calls")
+    decider.send(wire.encode(commands.TaskLease(*decider.step, "0:worker")))
+    decider.wait(3 * LEASE_MS)
+    assert decider.times_of(events.AttemptFailed) == [LEASE_MS]
+
+
+def test_a_timer_after_a_local_step_is_on_time_however_slow_the_deciders_clock(decider):
+    decider.start("sleeps")
+    decider.wait(4_000)
+    decider.epoch.on_local_report(commands.TaskCompleted(*decider.step, Payloads().encode(None)))
+    decider.wait(10_000)
+    assert decider.times_of(events.TimerFired) == [9_000]
