@@ -5,7 +5,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 
-.PHONY: help install demo test lint format bench bench-scale lock clean
+.PHONY: help install demo test simulate lint format bench bench-scale lock clean
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /make \1:	/p' Makefile | expand -t 19
@@ -17,6 +17,10 @@ demo: $(INSTALLED) ## Take a few hundred orders through Kafka, the services and 
 
 test: lint ## Lint, then run the tests (ARGS go to pytest)
 	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
+
+simulate: $(INSTALLED) ## Check the promises under simulated faults (SEEDS, FROM)
+	PYTHONPATH=tests $(BIN)/python -m simulation $(if $(SEEDS),--seeds $(SEEDS)) \
+		$(if $(FROM),--from $(FROM))
 
 lint: $(INSTALLED) ## Check style, types and imports
 	$(BIN)/ruff check .

@@ -1,0 +1,132 @@
+"""Bugs to plant in the product, to show that the checker would notice them."""
+
+import contextlib
+import inspect
+import textwrap
+from typing import Any, NamedTuple
+
+from headrace.client.channel import Channel
+from headrace.engine.core import Core
+from headrace.engine.log import FrameReader
+from headrace.engine.outgoing import publications
+from headrace.engine.rules import activities, closing, rejections, requests
+from headrace.worker import feeder
+from headrace_activity_router.service import Router
+from headrace_decider.epoch import Epoch
+from headrace_history_projector.publisher import Publisher
+
+
+class Bug(NamedTuple):
+    """An edit to one function's source, and the promise that it breaks."""
+
+    promise: str
+    function: Any
+    right: str
+    wrong: str
+
+    @contextlib.contextmanager
+    def planted(self):
+        source = textwrap.dedent(inspect.getsource(self.function))
+        assert self.right in source, f"{self.function.__qualname__} has changed: plant this anew."
+        scope = {}
+        edited = "from __future__ import annotations\n" + source.replace(self.right, self.wrong)
+        exec(edited, self.function.__globals__, scope)
+        original, self.function.__code__ = (
+            self.function.__code__,
+            scope[self.function.__name__].__code__,
+        )
+        try:
+            yield
+        finally:
+            self.function.__code__ = original
+
+
+BUGS = {
+    "skip the epoch check": Bug(
+        "2 history",
+        FrameReader._judge,
+        "epoch == self.epoch and number == self.number + 1",
+        "number == self.number + 1",
+    ),
+    "believe records after a hole": Bug(
+        "6 isolation", FrameReader._judge, "number == self.number + 1", "number > self.number"
+    ),
+    "run local steps before their frame is confirmed": Bug(
+        "2 history",
+        Epoch.flush,
+        "self._unconfirmed.append((self._writer.number, frame))",
+        "self._start_local_steps(frame)",
+    ),
+    "resume the inbox a record late": Bug(
+        "1 commands",
+        Epoch._restored,
+        "read_inbox(self, self._state.inbox_offset",
+        "read_inbox(self, self._state.inbox_offset + bool(self.number)",
+    ),
+    "commit the router's cursor before delivery": Bug(
+        "progress",
+        Router._route_batch,
+        "self._deliver(records)",
+        "self._history.commit(as_offsets({p: r.cursor for p, r in self._readers.items()})); "
+        "self._deliver(records)",
+    ),
+    "commit a task before its report is acknowledged": Bug(
+        "progress", feeder._Claim.advance, " and self.tickets[0].safe", ""
+    ),
+    "keep a high-water mark for messages": Bug(
+        "1 commands", Core._take_relayed, "message.number == expected", "message.number >= expected"
+    ),
+    "forget request ids": Bug("1 commands", requests._is_repeat, "ids.request_key(command)", "''"),
+    "reject in silence": Bug(
+        "1 commands", rejections.reject, "not isinstance(command, Await | Query)", "False"
+    ),
+    "ignore close policies": Bug(
+        "1 commands", closing.close, "_apply_close_policy(p, step, status)", "pass"
+    ),
+    "fire a timer early": Bug(
+        "4 time",
+        Core.advance,
+        "deadline[0] <= state.inbox_time",
+        "deadline[0] <= state.inbox_time + 20",
+    ),
+    "fire deadlines by the decider's clock": Bug(
+        "4 time", Core.advance, "deadline[0] <= state.inbox_time", "deadline[0] <= self._p.now"
+    ),
+    "accept a stale result": Bug(
+        "3 activities", activities.report, "step.dispatch != report.dispatch", "False"
+    ),
+    "grant a lease twice": Bug(
+        "3 activities", activities._lease, "lease.holder != step.holder", "False"
+    ),
+    "give up an attempt too soon": Bug(
+        "3 activities", activities._retry, "<= step.attempt", "<= step.attempt + 1"
+    ),
+    "publish no terminations": Bug(
+        "5 status",
+        publications,
+        "seq, event)) is not None",
+        "seq, event)) and getattr(record, 'status', '') != 'terminated'",
+    ),
+    "drop a status that failed to send": Bug(
+        "5 status", Publisher._send, "[each.record for each in failures]", "[]"
+    ),
+    "let a bad record stop the decider": Bug(
+        "6 isolation",
+        Core._take,
+        "reject(p, data, command, refusal)",
+        "reject(p, data, command.workflow_id and command, refusal)",
+    ),
+    "keep rejected input in the clear": Bug(
+        "7 secrecy",
+        rejections.dead_letter,
+        "payloads_for(p, command).seal(data[:room], p.payloads.max_bytes)",
+        "Payload(data)",
+    ),
+    "change state without an event": Bug(
+        "8 caches",
+        activities._progress,
+        "p.record(run, events.AttemptProgressed(call.step, call.activity, step.attempt, progress))",
+        "run.state = progress",
+    ),
+    "never ask again": Bug("progress", Channel.ask_again, "pending.ask_again_at > now", "True"),
+}

@@ -1,0 +1,171 @@
+"""A command takes effect once or is rejected visibly, and its sender is told the truth."""
+
+from collections import Counter, defaultdict
+
+from headrace_schemas import commands, events
+from headrace_schemas.history import Held, Message, MessageTaken, Released, RequestSeen
+from headrace_schemas.outputs import DeadLetter
+from simulation.checker.reading import parse
+
+
+def _effects(reading):
+    """The runs in whose histories each wish shows, once for each time."""
+    found = defaultdict(list)
+    for run in reading.runs.values():
+        before = reading.runs.get(run.options.previous_run_id)
+        inherited = before.events(events.SignalReceived) if before else []
+        for *_, event in run.lines:
+            if isinstance(event, events.RunStarted) and before is None:
+                parent = event.run.parent
+                wish = "Start", run.workflow_id, event.run.request_id
+                wish = ("Child", parent.run_id, parent.step) if parent else wish
+            elif isinstance(event, events.SignalReceived):
+                if event in inherited:
+                    inherited.remove(event)
+                    continue
+                wish = "Signal", run.workflow_id, reading.value(event.input)
+            elif isinstance(event, events.UpdateAccepted):
+                wish = "Update", run.workflow_id, event.request_id
+            elif isinstance(event, events.CancelRequested) and event.request_id:
+                wish = "Cancel", run.workflow_id, event.request_id
+            else:
+                continue
+            found[wish].append(run)
+    return found
+
+
+def _receipts(reading):
+    """Wishes that needed no event of their own, such as a start that joined a run."""
+    found = defaultdict(list)
+    for seen in reading.entries(RequestSeen):
+        kind, _, request_id = seen.request_key.split("\n")
+        found[kind, seen.workflow_id, request_id].append(seen.run_id)
+    return found
+
+
+def _rejections(reading):
+    """The records that have a dead letter, and their wishes."""
+    records = {reading.open(letter.record) for letter in reading.topic("dead-letters")}
+    return records, {reading.wish(parse(each)) for each in records}
+
+
+def _sent(reading):
+    direct = [command for _, _, command in reading.inbox]
+    return direct + [parse(each.command) for each in reading.entries(Message)]
+
+
+def once_or_rejected(reading):
+    effects, receipts = _effects(reading), _receipts(reading)
+    refused_records, refused = _rejections(reading)
+    sent = _sent(reading)
+    wishes = dict.fromkeys(filter(None, map(reading.wish, sent)))
+    for wish in wishes:
+        if len(effects[wish]) > 1 or len(receipts[wish]) > 1:
+            yield f"{wish} took effect more than once."
+        noted = any(run_id in reading.runs for run_id in receipts[wish])
+        if not (
+            effects[wish] or noted or wish in refused or (wish[0] != "Start" and receipts[wish])
+        ):
+            yield f"{wish} was lost."
+    for command in sent:
+        if isinstance(command, commands.Start) and command.options and command.options.signal:
+            wish = "Signal", command.workflow_id, reading.value(command.options.signal.input)
+            wishes[wish] = None
+            if len(effects[wish]) > 1 or not (effects[wish] or reading.wish(command) in refused):
+                yield f"{wish}, sent with a start, arrived {len(effects[wish])} times."
+    for wish, runs in effects.items():
+        if runs and wish not in wishes:
+            yield f"{wish} took effect, and nobody had sent it."
+    for record, _, command in reading.inbox:
+        if command is None and record.value not in refused_records:
+            yield f"The bad record {record.value[:40]} has no dead letter."
+    delivered = reading.topic("dead-letters")
+    for letter in reading.entries(DeadLetter):
+        if letter not in delivered:
+            yield f"The dead letter for {letter.workflow_id!r} was not delivered."
+    released = {(p, each.ticket) for p, each in reading.entries_by_partition(Released)}
+    for partition, held in reading.entries_by_partition(Held):
+        if (partition, held.ticket) not in released:
+            yield f"A command for {held.workflow_id} is still held."
+
+
+def signals_survive_renewal(reading):
+    for run in reading.runs.values():
+        if before := reading.runs.get(run.options.previous_run_id):
+            passed_on = reading.open(run.start.input)
+            for signal in before.events(events.SignalReceived):
+                was_read = reading.open(signal.input) in passed_on
+                if was_read == (signal in run.events(events.SignalReceived)):
+                    yield f"A signal of {before.run_id} was dropped or repeated as it continued."
+
+
+def messages_taken_in_order(reading):
+    sent, taken = defaultdict(list), defaultdict(list)
+    for source, message in reading.entries_by_partition(Message):
+        sent[source, message.partition].append(message.number)
+    for destination, note in reading.entries_by_partition(MessageTaken):
+        taken[int(note.source.rpartition("/")[2]), destination].append(note.number)
+    for route in sorted(sent.keys() | taken.keys()):
+        if not sent[route] == taken[route] == list(range(1, len(sent[route]) + 1)):
+            yield f"Of the messages {sent[route]} between partitions {route}, {taken[route]} came."
+
+
+def answers_true(reading):
+    effects, receipts, (_, refused) = _effects(reading), _receipts(reading), _rejections(reading)
+    copies = Counter(reading.wish(command) for _, _, command in reading.inbox)
+    for call in reading.evidence.calls:
+        command, reply, wish = call.command, call.reply, reading.wish(call.command)
+        if reply is None or isinstance(command, commands.Query):
+            continue
+        told = f"{wish or command.workflow_id} was answered {reading.outcome(reply)}"
+        runs = [run.run_id for run in effects[wish]] + receipts[wish]
+        if reply.status == "rejected":
+            # A request that was refused may be sent again, and a queued start may be withdrawn.
+            if wish and copies[wish] == 1 and (effects[wish] or wish not in refused):
+                yield f"{told}, which history does not bear out."
+        elif wish and not runs and wish not in refused:
+            yield f"{told}, and had no effect."
+        elif runs and reply.run_id.split(".")[0] not in {each.split(".")[0] for each in runs}:
+            yield f"{told} by {reply.run_id}, and took effect on {runs}."
+        elif isinstance(command, commands.Update):
+            ends = [
+                ("failed" if end.error else "completed", reading.open(end.result))
+                for run in effects[wish]
+                for end in run.events(events.UpdateFinished)
+                if end.request_id == command.request_id
+            ]
+            if ends != [reading.outcome(reply)[:2]]:
+                yield f"{told}, and history has {ends}."
+        elif reply.status not in ("running", "stalled"):
+            run = reading.runs.get(reply.run_id)
+            if not (run and run.end and reading.outcome(run.end) == reading.outcome(reply)):
+                yield f"{told}, which is not how {reply.run_id} ended."
+        elif isinstance(command, commands.Terminate):
+            run = reading.runs.get(reply.run_id)
+            if run and (run.end is None or run.end.status == "continued"):
+                yield f"{told}, and the run went on."
+
+
+def families_consistent(reading):
+    effects, sent = _effects(reading), [parse(each.command) for each in reading.entries(Message)]
+    stops = commands.Cancel | commands.Terminate
+    stopped = {each.run_id for each in sent if isinstance(each, stops)}
+    wishes = set(map(reading.wish, sent))
+    mitigated = Counter(wish[2] for wish, runs in effects.items() if wish[0] == "Start" and runs)
+    for run in reading.runs.values():
+        ends = {each.step: each for each in run.events(events.ChildClosed)}
+        for child in run.events(events.ChildRequested):
+            end, last = ends.get(child.step), reading.last_of_chain(child.run_id)
+            if ("Child", run.run_id, child.step) not in wishes:
+                yield f"No start was sent for the child {child.workflow_id}."
+            if end is None:
+                if run.end and child.on_parent_close != "abandon" and child.run_id not in stopped:
+                    yield f"The child {child.workflow_id} outlived its parent."
+            elif end.status == "rejected":
+                if last is not None:
+                    yield f"The child {child.workflow_id} ran, but its parent heard otherwise."
+            elif not (last and last.end and reading.outcome(last.end) == reading.outcome(end)):
+                yield f"The parent of {child.workflow_id} heard of an end that it did not have."
+        due = run.options.mitigation and run.end and run.end.status
+        if mitigated[run.run_id] != (due in ("failed", "terminated", "timed_out")):
+            yield f"{run.run_id} was mitigated {mitigated[run.run_id]} times."

@@ -1,0 +1,130 @@
+"""Activities have one outcome, and deadlines are neither early nor unfair."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+from headrace_schemas import commands, events
+
+_ENDS = events.ActivityCompleted | events.ActivityFailed
+
+
+def _calls(reading):
+    """Each scheduled activity and its run, by idempotency key."""
+    return {
+        f"{run.run_id}-{call.step}": (run, call)
+        for run in reading.runs.values()
+        for call in run.events(events.ActivityScheduled)
+    }
+
+
+def nothing_from_void_frames(reading):
+    calls = _calls(reading)
+    seen = [(f"{t.run_id}-{t.step}", reading.value(t.input)) for t in reading.topic("tasks.")]
+    seen += [(each.idempotency_key, each.input) for each in reading.evidence.executions]
+    for key, input in seen:
+        if key not in calls or reading.value(calls[key][1].input) != input:
+            yield f"The step {key} was sent or run, and no valid frame asks for it."
+    starts = Counter(each.idempotency_key for each in reading.evidence.executions)
+    for key, (run, call) in calls.items():
+        again = sum(each.step == call.step for each in run.events(events.AttemptDispatched))
+        if not call.queue and starts[key] > 1 + again:
+            yield f"The local step {key} started more often than valid frames ask."
+
+
+def one_outcome(reading):
+    executions = defaultdict(list)
+    for each in reading.evidence.executions:
+        executions[each.idempotency_key].append(each)
+    final = {
+        (command.run_id, command.step)
+        for _, _, command in reading.inbox
+        if isinstance(command, commands.TaskFailed) and not command.retryable
+    }
+    for key, (run, call) in _calls(reading).items():
+        options, ran = call.options or events.ActivityOptions(), executions[key]
+        ends = [each for each in run.events(_ENDS) if each.step == call.step]
+        if len(ends) > 1:
+            yield f"{key} has {len(ends)} outcomes."
+        if options.max_attempts == 1 and len(ran) > 1:
+            yield f"{key} may start once, and started {len(ran)} times."
+        if any(each.attempt > options.max_attempts > 0 for each in ran):
+            yield f"{key} had more than {options.max_attempts} attempts."
+        for end in ends:
+            if isinstance(end, events.ActivityCompleted):
+                counted = end.attempt, reading.value(end.result)
+                if counted not in [(each.attempt, each.result) for each in ran]:
+                    yield f"{key} completed as {counted}, which that attempt did not return."
+            elif not (
+                end.attempt == options.max_attempts
+                or end.error.type in _FINAL_ERRORS + options.non_retryable
+                or (run.run_id, call.step) in final
+                or events.StepCancelled(call.step) in run.events(events.StepCancelled)
+            ):
+                yield f"{key} was given up on attempt {end.attempt}, for {end.error.type}."
+
+
+_FINAL_ERRORS = ("Failure", "QueueUnavailable", "QueueTimeout", "TotalTimeout")
+
+
+@dataclass
+class _Step:
+    options: events.ActivityOptions
+    scheduled_at: int
+    dispatch: int = 1
+    began_at: int = 0
+    retry_at: int = 0
+
+
+def _deadline(run, event, timers, steps):
+    """When this event was due, if a deadline brought it about."""
+    step = steps.get(getattr(event, "step", None))
+    match event:
+        case events.TimerFired():
+            return timers.pop(event.step, float("inf"))
+        case events.RunBegan() if not run.options.previous_run_id:
+            return run.options.begin_at
+        case events.RunClosed(status="timed_out"):
+            return run.options.timeout_at
+        case events.AttemptDispatched() if step:
+            return step.retry_at
+        case events.ActivityFailed() | events.AttemptFailed() if step:
+            return {
+                "TotalTimeout": step.scheduled_at + step.options.total_timeout_ms,
+                "QueueTimeout": step.scheduled_at + step.options.queue_timeout_ms,
+                "AttemptTimeout": step.began_at + step.options.attempt_timeout_ms,
+            }.get(event.error.type)
+    return None
+
+
+def deadlines_fair(reading):
+    arrivals = {}
+    for _, time, command in reading.inbox:
+        if isinstance(command, commands.TaskCompleted):
+            arrivals.setdefault((command.run_id, command.step, command.dispatch), time)
+    for run in reading.runs.values():
+        timers, steps = {}, {}
+        for seq, at, reached, event in run.lines:
+            if (due := _deadline(run, event, timers, steps)) is not None:
+                name = f"{type(event).__name__} ({run.run_id}, {seq})"
+                if min(at, reached) < due:
+                    yield f"{name} came {due - min(at, reached)} ms early."
+                for number, step in steps.items():
+                    arrival = arrivals.get((run.run_id, number, step.dispatch), due)
+                    if arrival < due and not step.retry_at:
+                        yield f"{name} overtook the result of step {number}, which came first."
+            step = steps.get(getattr(event, "step", None))
+            match event:
+                case events.TimerStarted():
+                    timers[event.step] = event.due_at
+                case events.StepCancelled():
+                    timers.pop(event.step, None)
+                case events.ActivityScheduled():
+                    steps[event.step] = _Step(event.options or events.ActivityOptions(), at)
+                case events.AttemptLeased() if step:
+                    step.began_at = event.started_at
+                case events.AttemptFailed() if step:
+                    step.retry_at = event.retry_at
+                case events.AttemptDispatched() if step:
+                    step.dispatch, step.retry_at = step.dispatch + 1, 0
+                case events.ActivityCompleted() | events.ActivityFailed() if step:
+                    del steps[event.step]
