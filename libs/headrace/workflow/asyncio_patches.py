@@ -31,9 +31,16 @@ def _note_bug(group: asyncio.TaskGroup, error: BaseException | None) -> None:
         execution.group_bugs.setdefault(group, error)
 
 
-def _on_task_done_noting_bugs(group: asyncio.TaskGroup, task: asyncio.Task[Any]) -> None:
+def _on_task_done_in_a_workflow(group: Any, task: asyncio.Task[Any]) -> None:
     _note_bug(group, None if task.cancelled() else task.exception())
+    had_cancelled = group._parent_cancel_requested
     _on_task_done(group, task)
+    cancelled_now = group._parent_cancel_requested and not had_cancelled
+    if cancelled_now and group._exiting and running_execution() is not None:
+        # Python 3.11 never takes back a cancel that a group makes while it exits. A timeout around
+        # the group would then raise CancelledError, which stalls the run for good.
+        group._parent_cancel_requested = False
+        group._parent_task.uncancel()
 
 
 async def _exit_group_in_a_workflow(group: asyncio.TaskGroup, *raised: Any) -> Any:
@@ -56,4 +63,4 @@ async def _exit_group_in_a_workflow(group: asyncio.TaskGroup, *raised: Any) -> A
 
 asyncio.as_completed = asyncio.tasks.as_completed = _ordered_as_completed
 _TaskGroup.__aexit__ = _exit_group_in_a_workflow
-_TaskGroup._on_task_done = _on_task_done_noting_bugs
+_TaskGroup._on_task_done = _on_task_done_in_a_workflow
