@@ -125,6 +125,12 @@ def _same_input(p: Partition, command: Start, workflow: AnyWorkflow, other: Payl
         return workflow.signature.input.equal(
             p.payloads.open(command.input), p.payloads.open(other)
         )
+    except PayloadUnavailableError as error:
+        # To guess that they differ would run a repeated start twice.
+        raise Refusal(
+            type(error).__name__.removesuffix("Error"),
+            f"The decider cannot tell whether this start repeats an earlier one. {error}",
+        ) from None
     except SerializationError:
         return False
 
