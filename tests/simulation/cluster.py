@@ -84,6 +84,7 @@ class Cluster:
             str(seed),
             partitioner(self.partitions),
             cached_runs=random.choice([0, 1, 1000, 1000]),
+            check_replays=random.random() < 0.03,
             accept_unsealed=random.random() < 0.5,
         )
         topics = self.topics

@@ -1,21 +1,26 @@
 """Faults that the simulator found, each cut down to its cause."""
 
+import asyncio
+import base64
+import contextlib
 import json
 
 import pytest
 
-from headrace import App, Context
+from core.driver import MODES, START, Driver
+from headrace import App, Context, Failure
+from headrace.codec_set import CodecSet
 from headrace.engine.deadlines import LEASE_MS
 from headrace.engine.log import FrameReader
 from headrace.engine.partition import Environment
 from headrace.engine.store import MemoryStore
+from headrace.keys import StaticKeys
 from headrace.payloads import Payloads
 from headrace_decider.epoch import Epoch, InboxRecord, ReadRecord
 from headrace_schemas import commands, events, wire
 from headrace_schemas.history import Decision
 
 app = App("findings")
-START = 1_800_000_000_000
 
 
 @app.activity
@@ -115,3 +120,59 @@ def test_a_timer_after_a_local_step_is_on_time_however_slow_the_deciders_clock(d
     decider.epoch.on_local_report(commands.TaskCompleted(*decider.step, Payloads().encode(None)))
     decider.wait(10_000)
     assert decider.times_of(events.TimerFired) == [9_000]
+
+
+@app.workflow
+async def times_out_after_a_group(ctx: Context) -> str:
+    async def fail() -> None:
+        await ctx.sleep(1)
+        raise Failure("No.")
+
+    try:
+        async with asyncio.timeout(5):
+            with contextlib.suppress(ExceptionGroup):
+                async with asyncio.TaskGroup() as group:
+                    group.create_task(fail())
+                    group.create_task(ctx.sleep(60))
+            await ctx.sleep(60)
+    except TimeoutError:
+        return "timed out"
+    return "slept"
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_failed_task_group_does_not_turn_a_later_timeout_into_a_stall(mode):
+    with Driver(app, mode) as driver:
+        driver.start(times_out_after_a_group)
+        driver.wait(1_000)
+        driver.wait(4_000)
+        assert driver.result() == "timed out"
+
+
+@app.workflow
+async def instant(ctx: Context) -> None:
+    pass
+
+
+def sealing_with(key_id):
+    keys = StaticKeys(f"{key_id}:{base64.b64encode(key_id.encode() * 8).decode()}")
+    return Payloads(codecs=CodecSet(keys=keys), chain=("aes-gcm",))
+
+
+@pytest.mark.parametrize("workflow", ["instant", "calls"])
+@pytest.mark.parametrize("if_open", ["queue", "replace"])
+def test_a_repeated_start_makes_no_second_run_under_a_decider_without_the_key(
+    monkeypatch, workflow, if_open
+):
+    def start():
+        input = sealing_with("next").encode(None)
+        return commands.Start("w", workflow, input, options=commands.StartOptions(if_open))
+
+    monkeypatch.setattr("core.driver.payloads", sealing_with("next"))
+    with Driver(app) as driver:
+        driver.send(start())
+        monkeypatch.setattr("core.driver.payloads", sealing_with("last"))
+        driver.restart()
+        driver.send(start())
+        assert len(driver.history(events.RunStarted)) == 1
+        assert [each.error.type for each in driver.dead_letters] == ["MissingKey"]

@@ -17,7 +17,7 @@ from simulation.cluster import RATES, STRIKES, Cluster
 
 HERE = Path(__file__).parent
 SEEDS = range(300)
-NOT_GENERATED = {"SignalRefused", "DefaultsFilled", "PatchMarked", "MemoRecorded"}
+NOT_GENERATED = {"DefaultsFilled", "MemoRecorded"}
 
 
 def test_the_promises_hold_under_every_fault_and_feature():

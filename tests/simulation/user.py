@@ -142,7 +142,7 @@ class User(Service):
             change = self._encode({"note": self._text(), "moves": moves, "invalid": invalid})
             await self._ask(commands.Update(workflow_id, kind, change, run_id, self._name()))
         else:
-            text = self._encode(self._text())
+            text = self._encode(self._text() if random.random() < 0.85 else next(self._numbers))
             await self._ask(commands.Signal(workflow_id, kind, text, run_id, self._name()))
 
     async def _stop(self):
@@ -153,10 +153,16 @@ class User(Service):
     async def _write_json(self):
         """Without a key, so that most of it must be forwarded."""
         workflow_id, script = f"json-{self._name()}", self._author.script(1)
-        start = {"type": "start", "workflow": "scripted", "input": script}
+        start = {
+            "type": "start",
+            "workflow": "scripted",
+            "input": script,
+            "if_open": self._random.choice(["join", "queue", "replace"]),
+        }
         signal = {"type": "signal", "name": "note", "input": self._text(), "request_id": "1"}
         for fields in (start, signal, start)[: self._random.randint(1, 3)]:
             self._write(json.dumps({**fields, "workflow_id": workflow_id}).encode())
+            await asyncio.sleep(self._random.choice([0, self._author.seconds()]))
 
     async def _poison(self):
         self._write(self._random.choice(_BAD_RECORDS))

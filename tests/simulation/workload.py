@@ -11,6 +11,7 @@ from headrace.errors import ReportedError, RetryAfter
 from simulation.checker import Execution
 
 MARKER = "4111-secret-marker"
+_DELIBERATE = ReportedError, Failure, TimeoutError
 app = App("sim", queues=["other"])
 note = Signal[str]("note")
 chat = Signal[str]("chat")
@@ -125,6 +126,21 @@ class _Actor:
         results = await self.ctx.map(work, jobs, concurrency=concurrency, tolerate=tolerate)
         self.results += [each for each in results if isinstance(each, str)]
 
+    async def map_children(self, scripts, concurrency):
+        async for position, _ in self.ctx.map_unordered(scripted, scripts, concurrency=concurrency):
+            self.results.append(str(position))
+
+    async def group(self, branches):
+        try:
+            async with asyncio.TaskGroup() as group:
+                for moves in branches:
+                    group.create_task(self.each(moves))
+        except* _DELIBERATE:
+            pass
+
+    async def patch(self):
+        assert self.ctx.patched("always"), "A run that has always had the patch lost it."
+
     async def sleep(self, seconds):
         before = self.ctx.now()
         await self.ctx.sleep(seconds)
@@ -163,7 +179,7 @@ class _Actor:
         return f"{MARKER} {self.ctx.uuid()}"
 
     async def attempt(self, moves):
-        with contextlib.suppress(ReportedError, Failure, TimeoutError):
+        with contextlib.suppress(*_DELIBERATE):
             await self.each(moves)
 
     async def within(self, seconds, moves):
@@ -238,7 +254,7 @@ class Author:
     def _job(self):
         traits = self._sometimes(0.3, failures=[1, 2], reports=[1], stubborn=[1])
         error = self._random.choice(["flaky", "flaky", "busy", "fatal"])
-        seconds = self._random.choice([0, 0, self.seconds()])
+        seconds = self._random.choice([0, 0, self.seconds()] * 10 + [12])
         return {"note": MARKER, "seconds": seconds, "error": error, **traits}
 
     def _call(self):
@@ -263,7 +279,7 @@ class Author:
             ],
             lambda: ["sleep", self.seconds()],
             lambda: ["receive", self.seconds()],
-            lambda: ["publish"],
+            lambda: [random.choice(["publish", "publish", "patch"])],
             lambda: [
                 "address",
                 random.choice(self._ids),
@@ -280,6 +296,11 @@ class Author:
             ],
             lambda: ["saga", self._job(), self.moves(deeper) + [["fail"]] * random.randint(0, 1)],
             lambda: ["finally_", self.moves(deeper)],
+            lambda: [
+                "group",
+                [self.moves(deeper), self.moves(deeper) + [["fail"]] * random.randint(0, 1)],
+            ],
+            lambda: ["map_children", [self.script(2), self.script(2)], random.randint(1, 2)],
         ]
         return random.choice(simple + nested * (depth < 2))()
 

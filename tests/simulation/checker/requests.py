@@ -90,11 +90,21 @@ def once_or_rejected(reading):
 
 
 def signals_survive_renewal(reading):
+    _, refused = _rejections(reading)
     for run in reading.runs.values():
         if before := reading.runs.get(run.options.previous_run_id):
             passed_on = reading.open(run.start.input)
             for signal in before.events(events.SignalReceived):
-                was_read = reading.open(signal.input) in passed_on
+                if (
+                    "Signal",
+                    run.workflow_id,
+                    reading.value(signal.input),
+                ) in refused and before.events(events.SignalRefused):
+                    continue
+                was_read = (
+                    isinstance(reading.value(signal.input), str)
+                    and reading.open(signal.input) in passed_on
+                )
                 if was_read == (signal in run.events(events.SignalReceived)):
                     yield f"A signal of {before.run_id} was dropped or repeated as it continued."
 
