@@ -10,6 +10,7 @@ from aiokafka.errors import NoOffsetForPartitionError  # type: ignore[import-unt
 from faust.app.base import BootStrategy
 from faust.types import TP
 
+from headrace.kafka.access import require_reading
 from headrace.kafka.domain import Domain
 from headrace_history_projector.credentials import credentials
 from headrace_history_projector.projection import LogRecord
@@ -39,12 +40,15 @@ def quieten_libraries() -> None:
             logging.getLogger(name).setLevel(logging.CRITICAL + 1)
 
 
-def build_app(domain: Domain, receiver: Receiver) -> faust.App:
-    """Call this on the loop that will run the app."""
+def build_app(domain: Domain, team: str, receiver: Receiver) -> faust.App:
+    """Call this on the loop that will run the app. Those of one `team` share the partitions."""
+    group = domain.topics.group(f"projector-{team}")
+    if "security.protocol" in domain.settings.kafka:
+        require_reading(domain.connection, domain.topics.history, group)
     app = faust.App(
-        domain.topics.group("projector-members"),
+        group,
         broker=[f"kafka://{_address(each)}" for each in domain.settings.brokers.split(",")],
-        broker_credentials=credentials(domain.settings.kafka),
+        broker_credentials=credentials(domain.settings.kafka, domain.connection.tokens),
         broker_client_id="headrace",
         broker_session_timeout=6,
         broker_heartbeat_interval=1,
@@ -75,7 +79,13 @@ def build_app(domain: Domain, receiver: Receiver) -> faust.App:
                 LogRecord(message.partition, message.offset, message.key, message.value)
             )
 
+    async def stand_by(*_: object, **__: object) -> None:
+        if not app.consumer.assignment():  # Then Faust does not seek, which is how we would hear.
+            await receiver.assigned([])
+
+    app.on_rebalance_complete.connect(stand_by)
     _steer(app.consumer, domain.topics.history, receiver)
+    _wait_for_seeks(cast(Any, app.tables).recovery)
     _mend(cast(Any, app.consumer)._thread)
     return app
 
@@ -98,6 +108,12 @@ def _steer(consumer: Any, topic: str, receiver: Receiver) -> None:
         return records if consumer.flow_active else None
 
     consumer.perform_seek, consumer._getmany = perform_seek, fetch_when_wanted
+
+
+def _wait_for_seeks(recovery: Any) -> None:
+    """In an outage Faust would silently give up on a seek, and then never read the partition."""
+    wait = recovery._wait
+    recovery._wait = lambda what, timeout=None: wait(what)
 
 
 def _mend(thread: Any) -> None:
