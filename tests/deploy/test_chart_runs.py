@@ -18,7 +18,6 @@ from support.processes import eventually, headrace
 
 TOKEN = "a-token-of-more-than-16-characters"
 KEYS = "k1:" + "A" * 43 + "="
-pytestmark = pytest.mark.xfail(strict=True, reason="`doctor` does not find the projector's group.")
 
 
 class Pod:
