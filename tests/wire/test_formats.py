@@ -108,7 +108,7 @@ async def closing(client, workflow_id):
 @pytest.mark.parametrize("key", ["id", "other", "none"])
 @pytest.mark.parametrize("form", ["avro", "confluent", "json"])
 async def test_every_client_command_in_every_format(cluster, registry, form, key):
-    def tell(name, **command):
+    def tell(name, /, **command):
         workflow_id = f"{form}-{key}-{name}"
         kind, fields = as_avro(workflow_id, command)
         if form == "json":

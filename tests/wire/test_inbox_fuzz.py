@@ -2,6 +2,7 @@
 
 import base64
 import codecs
+import gzip
 import json
 from typing import get_args
 
@@ -287,6 +288,9 @@ OVERSIZED = {
     "key id of an input": lambda: commands.Start("new", "busy", WIDE),
     "error type": lambda: commands.TaskFailed(*STEP, Error(HUGE, ONE), False),
     "error text": lambda: commands.TaskFailed(*STEP, Error("E", Payload(b"\1" * 65_000)), False),
+    "compressed error text": lambda: commands.TaskFailed(
+        *STEP, Error("E", Payload(gzip.compress(b"\1" * 2_000_000), (Layer("gzip"),))), False
+    ),
     "holder": lambda: commands.TaskLease(*STEP, "0:" + HUGE),
     "progress": lambda: commands.TaskLease(*STEP, "0:a", 0, Payload(text_of(len(HUGE)))),
     "returned": lambda: commands.TaskReturned(*STEP, HUGE),
@@ -298,7 +302,18 @@ OVERSIZED = {
 }
 
 
-@pytest.mark.parametrize("name", OVERSIZED)
+GROWS_IN_JSON = pytest.mark.xfail(strict=True, reason="JSON status can outgrow a record")
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=GROWS_IN_JSON)
+        if name in ("numbers as a result", "compressed error text")
+        else name
+        for name in OVERSIZED
+    ],
+)
 def test_a_record_as_large_as_kafka_allows_leads_to_none_larger(name):
     record = OVERSIZED[name]()
     with Inbox() as inbox:

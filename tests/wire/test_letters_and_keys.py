@@ -125,7 +125,8 @@ def test_a_truncated_letter_is_fetched_from_the_inbox_while_it_is_there(cluster)
     assert outcome(cluster, "large") == text
     domain = connect(cluster.settings)
     past = TopicPartition(domain.topics.commands, 0, summary["offset"] + 1)
-    domain.connection.admin.delete_records([past]).popitem()[1].result()
+    (deletion,) = domain.connection.admin.delete_records([past]).values()
+    deletion.result(PATIENCE_S)
     assert "the whole record is not at offset" in resend(cluster, letter).stderr
 
 

@@ -131,7 +131,8 @@ async def keys(
     from headrace.kafka.domain import connect
     from headrace_cli.contract.key_census import take_census
 
-    keyless = {"codecs": (), "custom_codecs": {}} | dict.fromkeys(["keys", "key_provider", "blobs"])
+    keyless: dict[str, object] = dict.fromkeys(["keys", "key_provider", "blobs"])
+    keyless.update(codecs=(), custom_codecs={})
     settings = settings_from(brokers=brokers, domain=domain).model_copy(update=keyless)
     census = take_census(connect(settings))
     uses = census.uses()

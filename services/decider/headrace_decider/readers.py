@@ -159,8 +159,7 @@ class InboxReader:
         if all(registry.knows(value) for _, value in framed):
             rewrite()
             return True
-        del self._epochs[epoch.partition]
-        self._inbox.pause([epoch.partition])
+        self._let_go(epoch.partition)
         start_thread("registry", rewrite_and_resume, lambda error: self._post(_throw, error))
         return False
 
