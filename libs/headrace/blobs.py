@@ -55,7 +55,9 @@ class BlobStore:
         except Exception as error:
             raise self._unavailable("read from", error) from None
         if hashlib.sha256(data).hexdigest().encode() != name:
-            raise CryptoError(f"The blob {name.decode()} was altered: restore it from a backup.")
+            raise PayloadUnavailableError(
+                f"The blob {name.decode()} was altered: restore it from a backup."
+            )
         return data
 
     def _unavailable(self, verb: str, error: Exception) -> PayloadUnavailableError:

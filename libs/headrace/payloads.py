@@ -9,6 +9,7 @@ from pydantic_core import from_json, to_json
 
 from headrace.blobs import MAX_BLOB_BYTES, BlobStore
 from headrace.codec_set import BLOB, GZIP, HMAC, CodecSet
+from headrace.codecs import PayloadCodec
 from headrace.errors import (
     CodecUnavailableError,
     ConfigurationError,
@@ -27,6 +28,7 @@ from headrace.values import UNDECLARED, ValueType
 from headrace_schemas.common import Error, Layer, Payload
 
 T = TypeVar("T")
+_Step = tuple[Layer, PayloadCodec]
 # JSON spends up to six bytes on a character, and a whole error must fit in MAX_NOTE_BYTES.
 _MAX_MESSAGE_LENGTH = 2_000
 _MAX_TRACEBACK_LENGTH = 6_000
@@ -88,23 +90,28 @@ class Payloads:
         except SerializationError as error:
             raise ConfigurationError(f"The codecs do not work. {error}") from None
 
-    def seal(self, data: bytes, max_bytes: int = 0) -> Payload:
-        """`max_bytes` sets a lower limit, past which the blob store is no way out."""
+    def seal(self, data: bytes, max_bytes: int = 0, source: Payload | None = None) -> Payload:
+        """`max_bytes` sets a lower limit, past which the blob store is no way out.
+
+        Data that was taken out of `source` stays under its seals as well.
+        """
         if self.objection:
             raise ConfigurationError(self.objection)
-        if not self.chain and len(data) <= (max_bytes or self.max_bytes):
+        plain, limit = data, max_bytes or self.max_bytes
+        if not self.chain and source is None and len(data) <= limit:
             return Payload(data)
         try:
-            layers = []
-            for link in self.chain:
-                layer, codec = self._codecs.for_sealing(link)
-                data = _apply(codec.encode, link.codec, data)
+            layers, steps = [], [self._codecs.for_sealing(link) for link in self.chain]
+            for layer, codec in steps if source is None else self._with_seals_of(source, steps):
+                data = _apply(codec.encode, layer.codec, data)
                 layers.append(layer)
             if len(data) > self.max_bytes and self.blobs is not None and not max_bytes:
                 self.check_size(len(data), MAX_BLOB_BYTES)
                 return self._put_away(self.blobs, Payload(data, tuple(layers)))
         except _TROUBLE as error:
             self._trouble(error)
+        if len(data) > limit and (recorded := self._recorded_as(plain)) is not None:
+            return recorded
         self.check_size(len(data), max_bytes)
         return Payload(data, tuple(layers))
 
@@ -151,8 +158,22 @@ class Payloads:
             has = any(each.codec == codec and in_family(each.key_id, family) for each in layers)
             # It is not worth opening a sealed payload only to compress it.
             if not has and not (codec == GZIP and layers):
-                return self.seal(self.open(payload), max_bytes)
+                return self.seal(self.open(payload), max_bytes, payload)
         return payload
+
+    def _with_seals_of(self, source: Payload, steps: list[_Step]) -> list[_Step]:
+        present = [layer for layer, _ in steps]
+        kept = [
+            (layer, self._codecs.find(layer.codec, layer.key_id))
+            for layer in source.layers
+            if layer.codec in self._codecs.sealing and layer not in present
+        ]
+        at = 1 if present[:1] == [Layer(GZIP)] else 0
+        return [*steps[:at], *kept, *steps[at:]]
+
+    def _recorded_as(self, data: bytes) -> Payload | None:
+        """The payload in which a run's history holds this data already."""
+        return None
 
     def _put_away(self, blobs: BlobStore, payload: Payload) -> Payload:
         return Payload(blobs.put(payload.data), (*payload.layers, Layer(BLOB)))

@@ -8,12 +8,16 @@ import msgspec
 from pydantic_core import to_json
 
 from headrace.app import App
+from headrace.blobs import MAX_BLOB_BYTES
+from headrace.codec_set import CodecSet, Link
 from headrace.engine.journaled import INPUTS, INTENTS
 from headrace.engine.runs import Run
+from headrace.engine.sealing import slots
 from headrace.engine.state import State
 from headrace.engine.store import MemoryStore
 from headrace.envelopes import looks_wrapped
 from headrace.errors import ErrorInfo, SerializationError
+from headrace.limits import MAX_PAYLOAD_BYTES
 from headrace.payloads import Payloads
 from headrace.views import UNREADABLE, HistoryEvent
 from headrace.workflow.execution import CHANGED_CODE
@@ -26,6 +30,13 @@ from headrace_schemas.derive import is_record, is_union
 
 _EVENTS = {kind.__name__: kind for kind in get_args(events.Event)}
 _DECIDED_BY_CODE = ("completed", "failed", "cancelled", "continued")
+
+
+class _NoCodecs(CodecSet):
+    """An export is in the clear, so its replay needs none of the codecs that the app names."""
+
+    def chain(self, names: tuple[str, ...]) -> tuple[Link, ...]:
+        return ()
 
 
 def check_run(app: App, payloads: Payloads, run: Run, closed_as: str = "") -> ErrorInfo | None:
@@ -47,10 +58,12 @@ def check_run(app: App, payloads: Payloads, run: Run, closed_as: str = "") -> Er
 
 def check_history(app: App, history: Iterable[HistoryEvent]) -> ErrorInfo | None:
     """As `check_run`, for one run's history as `headrace history --json` exports it."""
-    payloads, exported = Payloads(), list(history)
+    payloads, exported = Payloads(MAX_BLOB_BYTES, _NoCodecs()), list(history)
     if not exported or [each.seq for each in exported] != list(range(1, len(exported) + 1)):
         raise SerializationError("The history is not whole: its events must count up from 1.")
     timed = [(_ms(each.at), _event(each, payloads)) for each in exported]
+    if all(len(each.data) <= MAX_PAYLOAD_BYTES for _, event in timed for *_, each in slots(event)):
+        payloads.max_bytes = MAX_PAYLOAD_BYTES  # The code may have caught PayloadTooLargeError.
     first, last = timed[0][1], timed[-1][1]
     if not isinstance(first, events.RunStarted):
         return None  # A rejected start ran no code.

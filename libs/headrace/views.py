@@ -9,10 +9,12 @@ from typing import Any, Literal, Self, TypeVar
 import msgspec
 from pydantic import BaseModel, ConfigDict
 
-from headrace.codec_set import GZIP
-from headrace.envelopes import looks_wrapped, unwrap, wrap
-from headrace.errors import ErrorInfo, PayloadUnavailableError, SerializationError
+from headrace.errors import ErrorInfo, SerializationError
 from headrace.payloads import Payloads
+from headrace.plain_json import UNREADABLE as UNREADABLE
+from headrace.plain_json import opened_value, published_error, published_value
+from headrace.plain_json import plain_error as plain_error
+from headrace.plain_json import plain_value as plain_value
 from headrace_schemas import wire
 from headrace_schemas.common import Error, Payload, Record, RunStatus, StepRef
 from headrace_schemas.events import Event
@@ -20,11 +22,8 @@ from headrace_schemas.outputs import StatusRecord, StepRecord
 
 DOMAIN_HEADER = "Headrace-Domain"
 """Every answer of the HTTP API names its domain in this header."""
-UNREADABLE = "$unreadable"
-"""The only key of the object that stands in for a payload that cannot be shown."""
 
 V = TypeVar("V", bound="View")
-_SEALED_MESSAGE = "(sealed)"
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _LAST_MS = 253_402_300_799_999  # The end of the year 9999, where `datetime` stops.
 _Show = Callable[[Payload | None, Payloads], Any]
@@ -226,41 +225,14 @@ def read_step(data: bytes, payloads: Payloads) -> StepEvent:
 def publication_json(record: StatusRecord | StepRecord, payloads: Payloads) -> bytes:
     """The record's event as one line of JSON, with users' numbers copied digit for digit."""
     if isinstance(record, StatusRecord):
-        fields = _status_fields(record, payloads, _verbatim)
+        fields = _status_fields(record, payloads, published_value)
     else:
-        fields = _step_fields(record, payloads, _verbatim)
-    return msgspec.json.encode(fields | {"error": _published_error(record.error, payloads)})
+        fields = _step_fields(record, payloads, published_value)
+    return msgspec.json.encode(fields | {"error": published_error(record.error, payloads)})
 
 
 def instant(ms: int) -> datetime:
     return _EPOCH + timedelta(milliseconds=min(ms, _LAST_MS))
-
-
-def plain_value(payload: Payload | None, payloads: Payloads) -> Any:
-    """Never raises: one bad payload must not hide the rest of a run."""
-    if payload is None:
-        return None
-    try:
-        value: Any = payloads.decode(payload)
-    except PayloadUnavailableError:
-        return wrap(payload)  # Whoever reads this may have the key.
-    except SerializationError as error:
-        return {UNREADABLE: str(error)}
-    # A user's value of the same shape is wrapped too, so that neither is taken for the other.
-    return wrap(Payload(msgspec.json.encode(value))) if looks_wrapped(value) else value
-
-
-def plain_error(error: Error | None, payloads: Payloads) -> ErrorInfo | None:
-    if error is None:
-        return None
-    try:
-        info = payloads.decode_error(error)
-    except PayloadUnavailableError:
-        return _sealed_error(error)
-    except SerializationError as problem:
-        return ErrorInfo(error.type, str(problem))
-    # A worker in another language may send a list of frames, say.
-    return dataclasses.replace(info, traceback=str(info.traceback) if info.traceback else None)
 
 
 def plain_parent(parent: StepRef | None) -> Parent | None:
@@ -278,62 +250,19 @@ def opened(view: V, payloads: Payloads) -> V:
 
 
 def _opened_field(name: str, value: Any, payloads: Payloads) -> Any:
-    try:
-        if looks_wrapped(value):
-            return payloads.decode(unwrap(value))
-        if isinstance(value, ErrorInfo) and _is_sealed_error(vars(value)):
-            return payloads.decode_error(Error(value.type, unwrap(value.details)))
-    except SerializationError:
-        return value
     if isinstance(value, View):
         return opened(value, payloads)
     if isinstance(value, tuple) and value and isinstance(value[0], View):
         return tuple(opened(each, payloads) for each in value)
     if name == "fields":
         return {key: _opened_event_field(key, each, payloads) for key, each in value.items()}
-    return value
+    return opened_value(value, payloads)
 
 
 def _opened_event_field(name: str, value: Any, payloads: Payloads) -> Any:
     if name == "error" and value is not None:
         return vars(_opened_field(name, ErrorInfo(**value), payloads))
     return _opened_field("", value, payloads)
-
-
-def _sealed_error(error: Error) -> ErrorInfo:
-    return ErrorInfo(error.type, _SEALED_MESSAGE, wrap(error.details))
-
-
-def _is_sealed_error(fields: dict[str, Any]) -> bool:
-    return fields["message"] == _SEALED_MESSAGE and looks_wrapped(fields["details"])
-
-
-def _stays_sealed(payload: Payload, payloads: Payloads) -> bool:
-    """A topic gets plain JSON only where that gives nothing away, and still fits a record."""
-    if any(layer.codec != GZIP for layer in payload.layers):
-        return True
-    try:
-        return len(payloads.open(payload)) > payloads.max_bytes
-    except SerializationError:
-        return False
-
-
-def _published_error(error: Error | None, payloads: Payloads) -> ErrorInfo | None:
-    if error is not None and _stays_sealed(error.details, payloads):
-        return _sealed_error(error)
-    return plain_error(error, payloads)
-
-
-def _verbatim(payload: Payload | None, payloads: Payloads) -> Any:
-    if payload is not None and _stays_sealed(payload, payloads):
-        return wrap(payload)
-    value = plain_value(payload, payloads)
-    if payload is None or looks_wrapped(value) or (isinstance(value, dict) and UNREADABLE in value):
-        return value
-    try:
-        return msgspec.Raw(msgspec.json.format(payloads.open(payload), indent=-1))
-    except msgspec.DecodeError:  # NaN, which pydantic reads though it is not JSON.
-        return value
 
 
 def _status_fields(record: StatusRecord, payloads: Payloads, show: _Show) -> dict[str, Any]:

@@ -22,6 +22,7 @@ from headrace.worker import runner, service
 from headrace.workflow import execution, fanout, watchdog
 from headrace_cli.main import main
 from support.processes import ROOT, eventually
+from support.vault import keys
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("*/*.md")])
 PAGES = [page for page in PAGES if not page.parent.name.startswith(".")]
@@ -81,7 +82,8 @@ async def test_a_pages_code_runs(page, names, request):
         "Mishap": Mishap("order-7", "1", "collect", "failed", ErrorInfo("Failure", "no"), [], 0),
     }
     await execute(page, names)
-    async with Kit(names["app"]) as kit:
+    settings = Settings.load(codecs="none", keys=keys("pii"))
+    async with Kit(names["app"], settings=settings) as kit:
         for workflow in names["app"].workflows:
             signature = workflow.signature
             value = samples[signature.input.name] if signature.takes_input else None

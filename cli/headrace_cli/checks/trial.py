@@ -1,9 +1,13 @@
 """One run on the test kit, followed until it ends or can go no further."""
 
 import asyncio
+import contextlib
+import tempfile
+from collections.abc import AsyncIterator
 from typing import Any, NamedTuple
 
 from headrace import App, ErrorInfo, RunFailedError, RunStalledError, Workflow, WorkflowRef
+from headrace.settings import Settings
 from headrace.testing import Kit
 from headrace_cli.checks.mocks import Fakes
 from headrace_cli.runs.terminal import say
@@ -24,7 +28,7 @@ async def try_workflow(
 ) -> End:
     # Without its types, so that JSON goes in and comes out as it does for `headrace start`.
     untyped = WorkflowRef[Any, Any](workflow.name, version=workflow.version)
-    async with Kit(app, skip_time=skip_time) as kit:
+    async with _kit(app, skip_time) as kit:
         for activity, fake in fakes.items():
             kit.mock(activity, fake)
         if not skip_time:
@@ -39,6 +43,16 @@ async def try_workflow(
             return _end_of(run)
         run.cancel()
         return End("running", error=await _obstacle(kit))
+
+
+@contextlib.asynccontextmanager
+async def _kit(app: App, skip_time: bool) -> AsyncIterator[Kit]:
+    """With the configured codecs and keys. A trial leaves nothing in the real blob store."""
+    settings = Settings.load()
+    with tempfile.TemporaryDirectory() as folder:
+        settings = settings.model_copy(update={"blobs": settings.blobs and folder})
+        async with Kit(app, skip_time=skip_time, settings=settings) as kit:
+            yield kit
 
 
 def _end_of(run: asyncio.Task[Any]) -> End:

@@ -126,8 +126,10 @@ class Core:
                     raise Refusal("InvalidCommand", "A relayed command cannot hold another.")
                 self._take_relayed(command)
             elif not isinstance(command, commands.Tick):
-                if self._has_codecs:
-                    sealing.admit(p, command, relayed=relayed, was_held=not may_hold)
+                if self._has_codecs and not sealing.admit(
+                    p, command, relayed=relayed, was_held=not may_hold
+                ):
+                    return
                 inbox.check(command, len(data), p.payloads)
                 if p.environment.partition_of(command.workflow_id) == p.number:
                     self._obey(command, may_hold)

@@ -11,11 +11,12 @@ from headrace.engine.runs import ActivityStep, ChildStep, Step
 from headrace.errors import PayloadUnavailableError, SerializationError
 from headrace.limits import MAX_NOTE_BYTES
 from headrace.payloads import Payloads, is_withheld
-from headrace_schemas import commands, events
+from headrace_schemas import commands, events, wire
 from headrace_schemas.commands import Addressed
 from headrace_schemas.common import Payload, Record
 
 _NOTES = ("reason", "progress", "details")
+_RETRY_MS = 10_000
 _IN_FLIGHT_MS = 600_000
 """For so long after sealing is turned on, messages between runs may date from before."""
 # These act at once, so they cannot wait for a key with which to verify them.
@@ -44,26 +45,39 @@ def seal_command(command: Addressed, payloads: Payloads) -> Addressed:
     return command
 
 
-def admit(p: Partition, command: Addressed, *, relayed: bool, was_held: bool) -> None:
+def send_own(p: Partition, command: Addressed) -> None:
+    """Send a command whose payloads hold only the engine's words, as soon as it can be sealed."""
+    try:
+        p.send(seal_command(command, p.payloads))
+    except SerializationError:
+        p.hold(command, until=p.now + _RETRY_MS)
+
+
+def admit(p: Partition, command: Addressed, *, relayed: bool, was_held: bool) -> bool:
+    """Returns False if the command is held instead, until a codec or a key is back."""
     domain = p.payloads
     try:
         usual = _usual_payload(command)
         if usual is not None and not p.has_named_codecs and domain.is_as_sealed_here(usual):
             _verify(domain, usual, command)
-            return
+            return True
         found = slots(command)
-        if domain.seals and not was_held:
+        if domain.seals:
             unsealed = not found and isinstance(command, commands.SettleToken)
-            for _, _, payload in found:
+            for _, name, payload in found:
                 if domain.is_sealed(payload):
                     _verify(domain, payload, command)
-                elif not is_withheld(payload):
+                elif not (name == "details" and is_withheld(payload)):
                     unsealed = True
-            if unsealed and not _may_be_unsealed(p, command, relayed):
+            if unsealed and not was_held and not _may_be_unsealed(p, command, relayed):
                 raise Refusal("Unsealed", _UNSEALED)
         _adopt(found, payloads_for(p, command))
     except SerializationError as error:
+        if isinstance(error, PayloadUnavailableError) and _must_wait(p, command, relayed, was_held):
+            p.hold(command, until=p.now + _RETRY_MS)
+            return False
         raise Refusal(type(error).__name__.removesuffix("Error"), str(error)) from None
+    return True
 
 
 def payloads_for(p: Partition, command: Any) -> Payloads:
@@ -76,7 +90,13 @@ def payloads_for(p: Partition, command: Any) -> Payloads:
         return p.payloads.extended(
             p.app.activities.codecs_of(step.call.activity, step.call.version)
         )
-    run = p.state.open.get(getattr(command, "workflow_id", ""))
+    workflow_id = getattr(command, "workflow_id", "")
+    if isinstance(command, commands.Signal) and command.run_id:
+        groups = p.state.held.get(workflow_id)
+        if groups and (queued := groups.get(command.run_id)):
+            start = next(iter(queued.values()))
+            return payloads_for(p, wire.decode_any(start.command))
+    run = p.state.open.get(workflow_id)
     return p.payloads if run is None else p.payloads_of(run)
 
 
@@ -103,6 +123,17 @@ def _verify(domain: Payloads, payload: Payload, command: Addressed) -> None:
     except PayloadUnavailableError:
         if isinstance(command, _IMMEDIATE):
             raise
+
+
+def _must_wait(p: Partition, command: Addressed, relayed: bool, was_held: bool) -> bool:
+    """Nobody would send a mitigation's start again, or a parent's order to stop its child."""
+    if isinstance(command, commands.Start):
+        return was_held
+    if not isinstance(command, commands.Cancel | commands.Terminate) or command.reply_to:
+        return False
+    if not p.payloads.is_sealed(command.reason):
+        return was_held  # What is new to history must not be held there in the clear.
+    return (relayed or was_held) and command.workflow_id in p.state.open
 
 
 def _may_be_unsealed(p: Partition, command: Addressed, relayed: bool) -> bool:

@@ -91,6 +91,8 @@ class Kit:
         settings = settings or Settings.model_construct()
         self.skip_time = skip_time
         self._loop, self._payloads = asyncio.get_running_loop(), Payloads.from_settings(settings)
+        for definition in (*app.workflows, *app.activities):
+            self._payloads.extended(definition.codecs)  # Raises for a codec that does not exist.
         self._mocks, self._record = Mocks(app, lifespans), Record(self._payloads)
         self._channel = _Channel(self._payloads, self._submit)
         self.client: Client = _Client(app, self._channel, self._record)

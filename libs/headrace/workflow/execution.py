@@ -93,6 +93,11 @@ class Execution:
         return int.from_bytes(hashlib.blake2b(self.run_id.encode(), digest_size=16).digest())
 
     @property
+    def expected(self) -> Event | None:
+        """What history says that the code will ask for next."""
+        return self._expected
+
+    @property
     def is_comparing(self) -> bool:
         """Whether the next thing that the code asks for will be checked, and not recorded."""
         return self._expected is not None or self.is_shadow or self.abandoned
@@ -243,7 +248,7 @@ class Execution:
             self.ask(expected)
             return self.payloads.open(expected.value)
         if kind.generates_defaults and expected is None and (filled := kind.with_defaults(data)):
-            self.ask(events.DefaultsFilled(self._reads, self.payloads.seal(filled)))
+            self.ask(events.DefaultsFilled(self._reads, self.payloads.seal(filled, source=payload)))
             return filled
         return data
 

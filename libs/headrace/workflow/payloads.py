@@ -3,6 +3,7 @@
 from typing import NoReturn, Self
 
 from headrace.blobs import BlobStore
+from headrace.engine.sealing import slots
 from headrace.errors import (
     CodecUnavailableError,
     ErrorInfo,
@@ -32,6 +33,14 @@ class WorkflowPayloads(Payloads):
             raise error
         execution.stall(ErrorInfo(type(error).__name__, str(error)))
         raise Halt
+
+    def _recorded_as(self, data: bytes) -> Payload | None:
+        """What fitted under the codecs of its day must not be too large for a replay."""
+        execution = running_execution()
+        for _, _, payload in slots(execution.expected) if execution and execution.expected else ():
+            if self.open(payload) == data:
+                return payload
+        return None
 
     def _put_away(self, blobs: BlobStore, payload: Payload) -> Payload:
         """What a replay encodes is only compared with history, so it needs no blob."""

@@ -59,7 +59,7 @@ def settle_token(p: Partition, command: commands.SettleToken) -> None:
     if command.error is not None:
         _give_up(p, run, step, command.error)
     else:
-        result = command.result or p.payloads.seal(NULL)
+        result = command.result or Payload(NULL)  # It hides nothing, so it needs no codec.
         if (activity := p.app.activities.find(step.call.activity, step.call.version)) is not None:
             try:
                 p.payloads.decode(result, activity.signature.output)

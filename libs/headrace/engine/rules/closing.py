@@ -7,14 +7,17 @@ from headrace.engine import ids
 from headrace.engine.partition import Partition
 from headrace.engine.rules import activities
 from headrace.engine.runs import ActivityStep, ChildStep, Run
+from headrace.engine.sealing import send_own
 from headrace.errors import ErrorInfo, SerializationError
 from headrace.mishap import Mishap, RunId
+from headrace.payloads import Payloads
 from headrace.telemetry.traceparent import of_step
 from headrace_schemas import events
 from headrace_schemas.commands import Cancel, Start, Terminate, Update
 from headrace_schemas.common import ClosingStatus, Error, Payload
 
 _ABRUPT = ("terminated", "timed_out")
+_PLAIN = Payloads()
 
 
 def close(
@@ -60,7 +63,7 @@ def finish_update(p: Partition, run: Run, event: events.UpdateFinished) -> None:
 def stop_child(
     p: Partition, child: events.ChildRequested, kind: type[Cancel | Terminate], reason: str
 ) -> None:
-    p.send(kind(child.workflow_id, p.payloads.encode_note(reason), child.run_id))
+    send_own(p, kind(child.workflow_id, _PLAIN.encode(reason), child.run_id))
 
 
 def _apply_close_policy(p: Partition, step: ChildStep, status: ClosingStatus) -> None:
@@ -88,7 +91,7 @@ def _mitigate(
     value = _encode_mishap(p, run, mishap)
     start = Start(workflow_id, run.options.mitigation, value, 0, run.run_id, run.info.tags)
     start.traceparent = of_step(run.info.traceparent, run.run_id)
-    p.send(start)
+    send_own(p, start)
 
 
 def _encode_mishap(p: Partition, run: Run, mishap: Mishap) -> Payload:
@@ -96,4 +99,4 @@ def _encode_mishap(p: Partition, run: Run, mishap: Mishap) -> Payload:
     for reason in (mishap.reason, replace(mishap.reason, details=None)):
         with contextlib.suppress(SerializationError):
             return p.payloads_of(run).encode(replace(mishap, reason=reason))
-    return p.payloads.encode(replace(mishap, reason=ErrorInfo(mishap.reason.type, "")))
+    return _PLAIN.encode(replace(mishap, reason=ErrorInfo(mishap.reason.type, "")))

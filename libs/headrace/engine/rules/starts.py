@@ -1,5 +1,6 @@
 """Starting runs. A workflow id has at most one open run, and a repeated start makes no other."""
 
+import contextlib
 from itertools import islice
 
 import msgspec
@@ -95,6 +96,10 @@ def continue_as_new(p: Partition, run: Run, successor: Start, unread: Unread) ->
     following = p.state.new_run(run.workflow_id, run_id, started)
     p.record(following, started)
     for event in unread.signals:
+        with contextlib.suppress(SerializationError):  # History has it in this form already.
+            event = msgspec.structs.replace(
+                event, input=p.payloads_of(following).adopt(event.input)
+            )
         p.record(following, event)
     if run.cancel_reason is not None and not unread.saw_cancel:
         p.hold(Cancel(run.workflow_id, run.cancel_reason, run_id), until=options.begin_at)
