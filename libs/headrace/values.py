@@ -2,7 +2,9 @@
 
 import dataclasses
 import functools
+import json
 from collections.abc import Callable, Iterator, Mapping
+from datetime import datetime
 from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
@@ -108,6 +110,7 @@ class _Undeclared(ValueType[Any]):
                 reason = str(error).partition(":")[0]
                 raise SerializationError(f"A value cannot be written as JSON ({reason}).") from None
             self.load(data)  # What is nested too deeply to be read must not be sent.
+            json.loads(data, object_pairs_hook=_require_distinct_keys)
             return data
 
 
@@ -154,6 +157,11 @@ def _parts(value: Any) -> Iterator[Any]:
         yield value
 
 
+def _require_distinct_keys(pairs: list[tuple[str, Any]]) -> None:
+    if len(dict(pairs)) < len(pairs):
+        raise SerializationError("Two keys of a dict are the same in JSON, so one would be lost.")
+
+
 def _fields(value: Any) -> Mapping[Any, Any] | None:
     if isinstance(value, BaseModel):
         return dict(value)
@@ -187,6 +195,10 @@ def _changes(sent: Any, arrives: Any, path: str) -> Iterator[str]:
     before, after = _fields(sent), _fields(arrives)
     if type(sent) is not type(arrives):
         yield f"{path} would turn from {type(sent).__name__} into {type(arrives).__name__}"
+    elif isinstance(sent, datetime):
+        # Python finds a time in the hour that a clock change repeats unequal to any other zone's.
+        if sent.isoformat() != arrives.isoformat():
+            yield f"{path} would change"
     elif before is None or after is None:
         if _can_compare(sent):
             yield f"{path} would change"

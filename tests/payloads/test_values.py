@@ -8,6 +8,7 @@ from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal, NamedTuple
+from zoneinfo import ZoneInfo
 
 import pytest
 from hypothesis import given, settings
@@ -223,3 +224,15 @@ def test_a_custom_serializer_works_wherever_a_type_can_stand():
     assert kind.load(data)[0].image.bits == b"\x00\xff"
     with pytest.raises(SerializationError):
         kind.load(b'[{"image":"not base64!","pages":2}]')
+
+
+@pytest.mark.parametrize("fold", [0, 1])
+def test_a_time_in_the_hour_that_a_clock_change_repeats_arrives(fold):
+    sent = datetime(2026, 10, 25, 2, 30, fold=fold, tzinfo=ZoneInfo("Europe/Berlin"))
+    kind = value_type(list[datetime])
+    assert kind.load(kind.dump([sent]))[0].timestamp() == sent.timestamp()
+
+
+def test_keys_that_are_the_same_in_json_are_refused():
+    with pytest.raises(SerializationError, match="one would be lost"):
+        UNDECLARED.dump([{1: "a", "1": "b"}])
