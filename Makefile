@@ -5,7 +5,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 
-.PHONY: help install demo test simulate lint format bench bench-scale lock clean
+.PHONY: schemas help install demo test simulate lint format bench bench-scale lock clean
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /make \1:	/p' Makefile | expand -t 19
@@ -44,6 +44,10 @@ bench: $(INSTALLED) ## Compare with the peers (PEERS, WORKLOADS, ROUNDS, DURATIO
 
 bench-scale: $(INSTALLED) ## Time one very long and one very wide run (STEPS, by default 100000)
 	$(BIN)/python bench/scale.py $(if $(STEPS),--steps $(STEPS))
+
+schemas: $(INSTALLED) ## Rewrite the .avsc files and the AsyncAPI document (ARGS, such as --release 2)
+	$(BIN)/python -m headrace_schemas.derive $(ARGS)
+	$(BIN)/python -m headrace_cli.contract.asyncapi
 
 lock: | $(BIN)/pip ## Update requirements.lock from pyproject.toml (ARGS go to uv, such as --upgrade)
 	$(BIN)/python $(PIP_INSTALL) uv

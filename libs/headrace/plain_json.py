@@ -8,6 +8,7 @@ import msgspec
 from headrace.codec_set import GZIP
 from headrace.envelopes import looks_wrapped, unwrap, wrap
 from headrace.errors import ErrorInfo, PayloadUnavailableError, SerializationError
+from headrace.limits import MAX_NOTE_BYTES
 from headrace.payloads import Payloads
 from headrace_schemas.common import Error, Payload
 
@@ -74,9 +75,21 @@ def _stays_sealed(payload: Payload, payloads: Payloads) -> bool:
 
 
 def published_error(error: Error | None, payloads: Payloads) -> ErrorInfo | None:
-    if error is not None and _stays_sealed(error.details, payloads):
-        return _sealed_error(error)
-    return plain_error(error, payloads)
+    if error is None:
+        return None
+    if not _stays_sealed(error.details, payloads):
+        info = plain_error(error, payloads)
+        if len(msgspec.json.encode(info)) <= MAX_NOTE_BYTES:
+            return info
+    return _sealed_error(error)
+
+
+def published_note(payload: Payload | None, payloads: Payloads) -> Any:
+    """As `published_value`, for one that shares its record with a payload of the full size."""
+    value = published_value(payload, payloads)
+    if payload is not None and len(msgspec.json.encode(value)) > MAX_NOTE_BYTES:
+        return wrap(payload)
+    return value
 
 
 def published_value(payload: Payload | None, payloads: Payloads) -> Any:
@@ -88,4 +101,4 @@ def published_value(payload: Payload | None, payloads: Payloads) -> Any:
     try:
         return msgspec.Raw(msgspec.json.format(payloads.open(payload), indent=-1))
     except msgspec.DecodeError:  # NaN, which pydantic reads though it is not JSON.
-        return value
+        return wrap(payload)

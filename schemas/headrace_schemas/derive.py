@@ -95,8 +95,6 @@ def _record(record: type[Record], defined: set[str]) -> dict[str, Any]:
 
 def _main() -> None:
     import argparse
-    import subprocess
-    import sys
 
     from headrace_schemas.releases import release
 
@@ -114,8 +112,6 @@ def _main() -> None:
         stale.unlink()
     for name, text in texts.items():
         (FOLDER / f"{name}.avsc").write_text(text)
-    # The document also describes the JSON forms, which belong to a package above this one.
-    subprocess.run([sys.executable, "-m", "headrace_cli.contract.asyncapi"], check=True)
 
 
 if __name__ == "__main__":

@@ -158,7 +158,7 @@ def test_the_examples_open_the_vectors_and_refuse_damaged_ones(request, toolchai
 
 def test_the_page_has_every_json_command_and_field():
     table = PAGE.partition("| `type` | Needs |")[2].partition("\n\n")[0]
-    for kind in json_commands._Any.__args__:
+    for kind in json_commands.JsonCommand.__args__:
         tag = kind.__struct_config__.tag
         [row] = re.findall(rf"^\| `{tag}` \|.*", table, re.M)
         fields = {field.encode_name for field in msgspec.structs.fields(kind)}

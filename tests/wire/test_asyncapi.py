@@ -30,7 +30,7 @@ def fits(message, value):
 
 
 def test_the_document_is_in_step_with_the_code():
-    assert ASYNCAPI.read_text() == document_text(), "run `python -m headrace_schemas.derive`"
+    assert ASYNCAPI.read_text() == document_text(), "run `make schemas`"
 
 
 def test_it_covers_every_topic_and_record():

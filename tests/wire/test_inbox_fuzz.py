@@ -302,18 +302,7 @@ OVERSIZED = {
 }
 
 
-GROWS_IN_JSON = pytest.mark.xfail(strict=True, reason="JSON status can outgrow a record")
-
-
-@pytest.mark.parametrize(
-    "name",
-    [
-        pytest.param(name, marks=GROWS_IN_JSON)
-        if name in ("numbers as a result", "compressed error text")
-        else name
-        for name in OVERSIZED
-    ],
-)
+@pytest.mark.parametrize("name", OVERSIZED)
 def test_a_record_as_large_as_kafka_allows_leads_to_none_larger(name):
     record = OVERSIZED[name]()
     with Inbox() as inbox:

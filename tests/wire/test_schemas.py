@@ -22,7 +22,7 @@ from headrace_schemas.history import Decision, Entry, Frame
 from wire.records import seeded, values_of
 
 TODAY = {each.__name__: schema_text(each) for each in TOP_LEVEL}
-REGENERATE = "run `python -m headrace_schemas.derive`"
+REGENERATE = "run `make schemas`"
 
 
 def unreadable(released, today):

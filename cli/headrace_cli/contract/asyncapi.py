@@ -1,4 +1,4 @@
-"""Derives the AsyncAPI document. `python -m headrace_schemas.derive` runs this module."""
+"""Derives the AsyncAPI document. `make schemas` runs this module."""
 
 import functools
 import inspect
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, get_args
 
 import msgspec
 
-from headrace.engine.json_commands import _Any as JsonCommand
+from headrace.engine.json_commands import JsonCommand as JsonCommand
 from headrace.kafka.registry import FRAMEABLE, subject_of
 from headrace.kafka.topics import Topics
 from headrace.views import StatusEvent, StepEvent, View

@@ -92,8 +92,8 @@ class _Glimpse(msgspec.Struct):
     request_id: object = None
 
 
-_Any = _Start | _Signal | _Cancel | _Terminate | _CompleteTask | _FailTask
-_decode = msgspec.json.Decoder(_Any).decode
+JsonCommand = _Start | _Signal | _Cancel | _Terminate | _CompleteTask | _FailTask
+_decode = msgspec.json.Decoder(JsonCommand).decode
 _UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError)
 
 
@@ -128,7 +128,7 @@ def glimpse_start(data: bytes) -> commands.Start | None:
     return start
 
 
-def _convert(given: _Any) -> commands.Addressed:
+def _convert(given: JsonCommand) -> commands.Addressed:
     request_id = given.request_id or ""
     if isinstance(given, _Start):
         return _start(given)
