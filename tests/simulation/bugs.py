@@ -23,6 +23,8 @@ class Bug(NamedTuple):
     function: Any
     right: str
     wrong: str
+    shows_under: tuple[str, ...] = ()
+    """The faults that bring it out, which shortens the search."""
 
     @contextlib.contextmanager
     def planted(self):
@@ -47,15 +49,21 @@ BUGS = {
         FrameReader._judge,
         "epoch == self.epoch and number == self.number + 1",
         "number == self.number + 1",
+        ("repeated write", "failed write"),
     ),
     "believe records after a hole": Bug(
-        "6 isolation", FrameReader._judge, "number == self.number + 1", "number > self.number"
+        "6 isolation",
+        FrameReader._judge,
+        "number == self.number + 1",
+        "number > self.number",
+        ("failed write", "hole"),
     ),
     "run local steps before their frame is confirmed": Bug(
         "2 history",
         Epoch.flush,
         "self._unconfirmed.append((self._writer.number, frame))",
         "self._start_local_steps(frame)",
+        ("failed write",),
     ),
     "resume the inbox a record late": Bug(
         "1 commands",
@@ -69,14 +77,21 @@ BUGS = {
         "self._deliver(records)",
         "self._history.commit(as_offsets({p: r.cursor for p, r in self._readers.items()})); "
         "self._deliver(records)",
+        ("crash at I/O",),
     ),
     "commit a task before its report is acknowledged": Bug(
-        "progress", feeder._Claim.advance, " and self.tickets[0].safe", ""
+        "progress", feeder._Claim.advance, " and self.tickets[0].safe", "", ("failed write",)
     ),
     "keep a high-water mark for messages": Bug(
-        "1 commands", Core._take_relayed, "message.number == expected", "message.number >= expected"
+        "1 commands",
+        Core._take_relayed,
+        "message.number == expected",
+        "message.number >= expected",
+        ("failed write", "hole"),
     ),
-    "forget request ids": Bug("1 commands", requests._is_repeat, "ids.request_key(command)", "''"),
+    "forget request ids": Bug(
+        "1 commands", requests._is_repeat, "ids.request_key(command)", "''", ("repeated write",)
+    ),
     "reject in silence": Bug(
         "1 commands", rejections.reject, "not isinstance(command, Await | Query)", "False"
     ),
@@ -96,7 +111,11 @@ BUGS = {
         "3 activities", activities.report, "step.dispatch != report.dispatch", "False"
     ),
     "grant a lease twice": Bug(
-        "3 activities", activities._lease, "lease.holder != step.holder", "False"
+        "3 activities",
+        activities._lease,
+        "lease.holder != step.holder",
+        "False",
+        ("failed write", "repeated write"),
     ),
     "give up an attempt too soon": Bug(
         "3 activities", activities._retry, "<= step.attempt", "<= step.attempt + 1"
@@ -108,7 +127,7 @@ BUGS = {
         "seq, event)) and getattr(record, 'status', '') != 'terminated'",
     ),
     "drop a status that failed to send": Bug(
-        "5 status", Publisher._send, "[each.record for each in failures]", "[]"
+        "5 status", Publisher._send, "[each.record for each in failures]", "[]", ("failed write",)
     ),
     "let a bad record stop the decider": Bug(
         "6 isolation",
@@ -128,5 +147,7 @@ BUGS = {
         "p.record(run, events.AttemptProgressed(call.step, call.activity, step.attempt, progress))",
         "run.state = progress",
     ),
-    "never ask again": Bug("progress", Channel.ask_again, "pending.ask_again_at > now", "True"),
+    "never ask again": Bug(
+        "progress", Channel.ask_again, "pending.ask_again_at > now", "True", ("lost reply",)
+    ),
 }

@@ -97,9 +97,11 @@ class Cluster:
         self.audit = Audit(random)
         self.executions, self.stores, self._log = [], [], io.StringIO()
 
-    def run(self):
+    def run(self, certain_faults=()):
+        """`certain_faults` are at their highest rates, whatever the seed chooses."""
         world, random = self.world, self._random
         world.rates = {k: v * random.random() for k, v in RATES.items() if random.random() < 0.5}
+        world.rates |= {fault: RATES[fault] for fault in certain_faults}
         with self._substitutes():
             try:
                 for role in (Decider, Router, Worker, Projector):

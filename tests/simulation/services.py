@@ -93,7 +93,9 @@ class Service(Process):
 
 class Router(Service):
     def start(self):
-        self._router = router_service.Router(self.domain, NeverSet())
+        health = SimpleNamespace(watch=lambda name, pulse: None)
+        no_telemetry = SimpleNamespace(health=health, meter=None)
+        self._router = router_service.Router(self.domain, NeverSet(), no_telemetry)
 
     def turn(self):
         with contextlib.suppress(Idle):
