@@ -56,6 +56,13 @@ class Update(Named, Generic[In, Out]):
     """A message that a run checks, acts on and answers: `add = Update[Item, int]("add")`."""
 
 
+def check_kind(given: object, kind: type[Named]) -> None:
+    """A client may give a name, but workflow code needs the definition, which has the types."""
+    if not isinstance(given, kind):
+        name = given if isinstance(given, str) else "name"
+        raise TypeError(f"{given!r} is not a {kind.__name__}. Pass {kind.__name__}({name!r}).")
+
+
 class ActivityRef(Named, Generic[In, Out]):
     """An activity whose code is elsewhere: `ActivityRef[Order, Receipt]("charge", queue="pay")`."""
 
@@ -177,7 +184,8 @@ class Workflow(WorkflowRef[In, Out]):
             raise TypeError("failures takes a list of exception classes, such as [ValueError].")
         self.failures = tuple(failures)
         mitigation = keywords.get("mitigation", "")
-        self.mitigation = mitigation if isinstance(mitigation, str) else mitigation.name
+        named = mitigation if isinstance(mitigation, str) else mitigation.name
+        self.mitigation = check_name("mitigation", named) if named else ""
 
     @cached_property
     def signature(self) -> Signature:

@@ -151,9 +151,7 @@ def define_job(app: App, job: type[Job[In, Any, Out]], keywords: JobKeywords) ->
         execution, executed = ctx._execution, await ctx.call(first, input)
         if executed.memo is not None:
             execution.ask(MemoRecorded(execution.payloads.encode(executed.memo, memo_type)))
-        children = FanOut[Any](
-            execution, _SpawnedCall(execution), executed.children, concurrency, tolerate
-        )
+        children = FanOut[Any](_SpawnedCall(execution), executed.children, concurrency, tolerate)
         failed = [_failed(at, end) async for at, end in children if isinstance(end, ChildError)]
         failed.sort(key=lambda child: child.position)
         finalizing = finalizing_type.model_construct(

@@ -33,7 +33,12 @@ def check_name(what: str, text: str) -> str:
             f"The {what} {shown(text)} is not allowed: "
             f"use 1 to {MAX_ID_LENGTH} characters, none of them a control character."
         )
-    return text
+    return _plain(text)
+
+
+def _plain(text: str) -> str:
+    """A subclass of `str`, such as numpy's, cannot be written to a run's journal."""
+    return text if type(text) is str else str.__str__(text)
 
 
 def check_tags(tags: Sequence[str]) -> tuple[str, ...]:
@@ -41,9 +46,7 @@ def check_tags(tags: Sequence[str]) -> tuple[str, ...]:
         raise TypeError(f"tags takes a list, such as [{tags!r}].")
     if len(tags) > MAX_TAGS:
         raise ValueError(f"A run takes at most {MAX_TAGS} tags, not {len(tags)}.")
-    for tag in tags:
-        check_name("tag", tag)
-    return tuple(tags)
+    return tuple(check_name("tag", tag) for tag in tags) if tags else ()
 
 
 def check_domain(name: str) -> str:
@@ -61,4 +64,4 @@ def check_queue(name: str) -> str:
             f"The queue name {shown(name)} is not allowed: "
             "use 1 to 128 letters, digits, '.', '_' or '-'."
         )
-    return name
+    return _plain(name)

@@ -7,7 +7,7 @@ from datetime import timedelta
 from types import UnionType
 from typing import TypedDict
 
-from headrace.limits import MAX_DURATION_MS
+from headrace.limits import MAX_DURATION_MS, check_name
 from headrace_schemas.events import ActivityOptions
 
 Duration = timedelta | float
@@ -107,7 +107,8 @@ def wire_options(options: CallOptions) -> ActivityOptions | None:
         else milliseconds(retry.max_delay),
         jitter=float(retry.jitter),
         non_retryable=tuple(
-            kind if isinstance(kind, str) else kind.__name__ for kind in retry.non_retryable
+            check_name("error type", kind if isinstance(kind, str) else kind.__name__)
+            for kind in retry.non_retryable
         ),
         queue_timeout_ms=timeout_ms(options.get("queue_timeout")),
         attempt_timeout_ms=timeout_ms(options.get("timeout")),

@@ -236,15 +236,20 @@ def _apply(function: Callable[[bytes], bytes], name: str, data: bytes) -> bytes:
 
 
 def describe_exception(error: BaseException) -> ErrorInfo:
+    """Never raises, even for a subclass that skips our `__init__`, as a dataclass does."""
     trace = "".join(traceback.format_exception(error))
-    if isinstance(error, Failure):
-        return ErrorInfo(error.type, error.message, error.details, trace)
-    details = error.error.details if isinstance(error, ReportedError) else None
+    kind, details = type(error).__name__, None
     try:
+        if isinstance(error, Failure):
+            kind = str(getattr(error, "type", None) or kind)
+            details = getattr(error, "details", None)
+            return ErrorInfo(kind, str(getattr(error, "message", error)), details, trace)
+        if isinstance(error, ReportedError) and hasattr(error, "error"):
+            details = error.error.details
         message = str(error)
     except Exception:
         message = "(its __str__ raised)"
-    return ErrorInfo(type(error).__name__, message, details, trace)
+    return ErrorInfo(kind, message, details, trace)
 
 
 def _printable(text: str) -> str:

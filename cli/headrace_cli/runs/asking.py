@@ -8,6 +8,7 @@ from headrace_cli.options import brokers_option, domain_option
 from headrace_cli.runs.acting import ids_of, open_client
 from headrace_cli.runs.shared import (
     EXIT_NO_RESULT,
+    EXIT_STALLED,
     asynchronous,
     id_argument,
     input_file_option,
@@ -77,23 +78,25 @@ async def update(
 ) -> None:
     """Have an open run act on a value, and print its answer.
 
-    Exits with 1 if the update was rejected and had no effect, and with 3 if its handler failed.
+    Exits with 1 if the update was rejected and had no effect, with 3 if its handler failed, and
+    with 4 if the run stalled: the update then goes on once the code is fixed.
 
     \b
     Example:
       headrace update cart-7 add --input '{"sku": "tea"}'
     """
-    from headrace.errors import UpdateError
+    from headrace.errors import RunStalledError, UpdateError
 
     value = read_input(text, file)
     async with open_client(brokers, domain) as client:
         run = client.get_handle(workflow_id, run_id)
         try:
             answer = await run.update(name, value, request_id=request_id)
-        except UpdateError as problem:
+        except (UpdateError, RunStalledError) as problem:
             if for_scripts:
                 say(as_json({**ids_of(run), "result": None, "error": vars(problem.error)}))
             else:
                 say(str(problem), err=True)
-            raise click.exceptions.Exit(EXIT_NO_RESULT) from None
+            code = EXIT_NO_RESULT if isinstance(problem, UpdateError) else EXIT_STALLED
+            raise click.exceptions.Exit(code) from None
     say(as_json({**ids_of(run), "result": answer, "error": None} if for_scripts else answer))

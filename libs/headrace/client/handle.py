@@ -172,14 +172,17 @@ class RunHandle(Generic[Out]):
     async def update(
         self, update: Any, value: Any = None, /, *, request_id: str | None = None
     ) -> Any:
-        """Raises `RejectedError` if it had no effect, and `UpdateError` if its handler failed."""
+        """Raises `RejectedError` if it had no effect, and `UpdateError` if its handler failed.
+
+        After `RunStalledError`, it goes on once the code is fixed: repeat it by its `request_id`.
+        """
         channel, (name, signature) = await self._client.channel(), name_and_signature(update)
         input = channel.payloads.extended(self._codecs).encode(value, signature.input)
         request_id = request_id_or_new(request_id)
         reply = await accepted(
             channel, commands.Update(self.workflow_id, name, input, self.run_id or "", request_id)
         )
-        if reply.error is not None:
+        if reply.error is not None and reply.status != "stalled":
             raise UpdateError(name, channel.payloads.decode_error(reply.error))
         return outcome(reply, self.workflow_id, channel.payloads, signature.output)
 

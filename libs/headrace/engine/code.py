@@ -1,5 +1,6 @@
 """Running the code of a partition's runs: live ones from a cache, the others by replay."""
 
+import itertools
 from collections import OrderedDict
 from collections.abc import Sequence
 
@@ -136,5 +137,5 @@ class Code:
             if (before.type, before.message) == (now.type, now.message):
                 return
         p.record(run, events.RunStalled(run.info, error))
-        for address in list(run.waiters):
+        for address in list(itertools.chain(run.waiters, *run.updates.values())):
             waiting.tell_of_stall(p, run, address)

@@ -70,7 +70,8 @@ class State:
                 run = self.runs[entry.run_id]
                 waiters = run.updates[entry.request_key] if entry.request_key else run.waiters
                 waiters[entry.address] = None
-                if len(waiters) > MAX_WAITERS:  # A client that is still there will ask again.
+                # A client that is still there will ask again. A run would not, so it is kept.
+                if len(waiters) > MAX_WAITERS and entry.address[0] != "@":
                     waiters.pop(next((each for each in waiters if each[0] != "@"), ""), None)
             case history.RequestSeen():
                 self.memory.remember_request(

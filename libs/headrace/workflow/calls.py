@@ -16,7 +16,12 @@ from headrace_schemas import events
 from headrace_schemas.commands import Start, StartOptions
 from headrace_schemas.common import ClosePolicy, StepRef
 
-_POLICIES = ("cancel", "terminate", "abandon")
+# A look-up gives a plain `str`, whatever subclass the code passed.
+_POLICIES: dict[str, ClosePolicy] = {
+    "cancel": "cancel",
+    "terminate": "terminate",
+    "abandon": "abandon",
+}
 
 
 class ChildrenOptions(TypedDict, total=False):
@@ -94,9 +99,9 @@ class ChildCall:
         check_keywords(options, ChildOptions)
         self._execution, self._workflow, self._options = execution, workflow, options
         self._tags = check_tags(options.get("tags", ()))
-        self._policy: ClosePolicy = options.get("on_parent_close", "cancel")
-        if self._policy not in _POLICIES:
+        if (policy := _POLICIES.get(options.get("on_parent_close", "cancel"))) is None:
             raise ValueError(f"on_parent_close is one of {', '.join(_POLICIES)}.")
+        self._policy = policy
 
     def begin(self, input: Any, on_end: OnEnd) -> int:
         return self.request(input, on_end, acknowledged=False).step

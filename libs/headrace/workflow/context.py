@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import inspect
 import logging
 from collections.abc import Awaitable, Callable, Iterable
 from datetime import UTC, datetime, timedelta
@@ -10,7 +11,16 @@ from random import Random
 from typing import TYPE_CHECKING, Any, NoReturn, Unpack, overload
 from uuid import UUID
 
-from headrace.definitions import ActivityRef, In, Out, Query, Signal, Update, WorkflowRef
+from headrace.definitions import (
+    ActivityRef,
+    In,
+    Out,
+    Query,
+    Signal,
+    Update,
+    WorkflowRef,
+    check_kind,
+)
 from headrace.errors import ActivityError, ChildError
 from headrace.limits import check_name
 from headrace.options import CallOptions, Duration, check_keywords, milliseconds
@@ -210,24 +220,28 @@ class Context:
             check_keywords(options, ChildrenOptions)
             kind = ChildCall
         call = kind(self._execution, target, options)
-        return FanOut(self._execution, call, items, concurrency, tolerate)
+        return FanOut(call, items, concurrency, tolerate)
 
     def saga(self) -> Saga:
-        return Saga(self._execution, self.wait_until)
+        return Saga(self._execution)
 
     @overload
-    def get_handle(self, workflow_id: str, *, run_id: str = ...) -> OtherRun[Any]: ...
+    def get_handle(self, workflow_id: str, *, run_id: str | None = ...) -> OtherRun[Any]: ...
     @overload
     def get_handle(
-        self, workflow_id: str, *, run_id: str = ..., workflow: WorkflowRef[Any, Out]
+        self, workflow_id: str, *, run_id: str | None = ..., workflow: WorkflowRef[Any, Out]
     ) -> OtherRun[Out]: ...
     def get_handle(
-        self, workflow_id: str, *, run_id: str = "", workflow: WorkflowRef[Any, Any] | None = None
+        self,
+        workflow_id: str,
+        *,
+        run_id: str | None = None,
+        workflow: WorkflowRef[Any, Any] | None = None,
     ) -> OtherRun[Any]:
         """Any other run of the domain. `workflow` gives its result a type."""
         output = workflow.signature.output if workflow else UNDECLARED
         return OtherRun(
-            self._execution, workflow_id, run_id and check_name("run id", run_id), output
+            self._execution, workflow_id, check_name("run id", run_id) if run_id else "", output
         )
 
     # Waiting.
@@ -237,6 +251,7 @@ class Context:
 
     async def receive(self, signal: Signal[In], *, timeout: Duration | None = None) -> In:
         """The oldest unread signal of this name, or the next to come. Raises `TimeoutError`."""
+        check_kind(signal, Signal)
         handlers = self._execution.handlers
         with contextlib.suppress(asyncio.QueueEmpty):
             return await handlers.receive(signal, wait=False)
@@ -246,7 +261,10 @@ class Context:
         self, condition: Callable[[], object], *, timeout: Duration | None = None
     ) -> None:
         """Wait for a condition on the workflow's own variables. Raises `TimeoutError`."""
-        if not condition():
+        if inspect.iscoroutine(answer := condition()):
+            answer.close()
+            raise TypeError("A condition must be a plain def or a lambda: it cannot wait.")
+        if not answer:
             met = self._execution.loop.create_future()
             self._execution.conditions[met] = condition
             await _within(timeout, met, "a condition")
@@ -295,7 +313,7 @@ class Context:
         *,
         validator: Callable[..., object] | None = None,
     ) -> None:
-        """Handle an update. If `validator` raises, the update is rejected and never recorded."""
+        """Handle an update. One for which `validator` raises or returns False leaves no trace."""
         self._execution.handlers.on_update(update, handler, validator)
 
     def handlers_idle(self) -> bool:

@@ -190,6 +190,20 @@ class Execution:
             self._cancelled_steps.add(step)
             self.ask(events.StepCancelled(step))
 
+    async def until_ended(self, step: int) -> None:
+        """For somebody other than the step's caller, who still hears first."""
+        if (on_end := self.waiting.get(step)) is None:
+            return
+        ended = asyncio.Event()
+
+        def tell_both(event: Any) -> None:
+            on_end(event)
+            if step not in self.waiting:
+                ended.set()
+
+        self.waiting[step] = tell_both
+        await ended.wait()
+
     def drop_step(self, step: int) -> None:
         """For a timer or a request, of which nothing more is heard."""
         if self.waiting.pop(step, None) is not None:
@@ -268,6 +282,10 @@ class Execution:
             for task in self._sagas.values():
                 if not task.cancelling():
                     task.cancel()
+
+    @property
+    def is_ending(self) -> bool:
+        return self._due_ending is not None
 
     def enter_saga(self, saga: Scope) -> None:
         task = asyncio.current_task()
@@ -359,13 +377,21 @@ class Execution:
         if event is not None:
             self._accept(event)
         self.loop.run_ready()
-        while self.conditions and self.fault is None and self.ending is None:
-            # One at a time: the task that wakes may make another's condition false again.
-            met = next((each for each, test in self.conditions.items() if _met(each, test)), None)
-            if met is None:
-                return
-            del self.conditions[met]
-            self.loop.run_ready()
+        while self.conditions and self._wake_conditions():
+            pass
+
+    def _wake_conditions(self) -> bool:
+        """One pass, oldest first. Returns whether any was met."""
+        any_met = False
+        for waiter, test in self.conditions.copy().items():
+            if self.fault is not None or self.ending is not None:
+                return False
+            if _met(waiter, test):
+                # One at a time: the task that wakes may make another's condition false again.
+                del self.conditions[waiter]
+                self.loop.run_ready()
+                any_met = True
+        return any_met
 
     def _accept(self, event: Any) -> None:
         kind = type(event)

@@ -7,8 +7,7 @@ from collections.abc import Iterable
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 from headrace.errors import ActivityError, ChildError
-from headrace.workflow.calls import Call, resolve
-from headrace.workflow.execution import Execution
+from headrace.workflow.calls import Call
 
 T = TypeVar("T")
 DEFAULT_CONCURRENCY = 1000
@@ -25,7 +24,6 @@ class FanOut(Generic[T]):
 
     def __init__(
         self,
-        execution: Execution,
         call: Call,
         items: Iterable[Any],
         concurrency: int,
@@ -33,13 +31,13 @@ class FanOut(Generic[T]):
     ) -> None:
         if concurrency < 1 or tolerate < 0:
             raise ValueError("concurrency must be at least 1, and tolerate at least 0.")
-        self._execution, self._call = execution, call
+        self._call = call
         self._items = enumerate(items)
         self._concurrency, self._tolerance = concurrency, tolerate
         self._open: dict[int, int] = {}
         """The step of each item whose result has not been yielded."""
         self._ended: deque[tuple[int, Any]] = deque()
-        self._waiter: asyncio.Future[None] | None = None
+        self._changed = asyncio.Event()
 
     def __aiter__(self) -> Self:
         return self
@@ -48,8 +46,9 @@ class FanOut(Generic[T]):
         try:
             self._fill_window()
             while self._open and not self._ended:
-                self._waiter = asyncio.Future(loop=self._execution.loop)
-                await self._waiter
+                self._changed.clear()
+                await self._changed.wait()
+                self._fill_window()  # Another task may have taken the result.
             finished = self._take() if self._open else None
         except (Exception, asyncio.CancelledError):
             self.cancel()
@@ -62,6 +61,7 @@ class FanOut(Generic[T]):
         """Cancel the open steps, and begin no more."""
         self._items = enumerate(())
         steps, self._open = self._open, {}
+        self._changed.set()
         for step in steps.values():
             self._call.cancel(step)
 
@@ -72,8 +72,7 @@ class FanOut(Generic[T]):
 
     def _end(self, position: int, event: Any) -> None:
         self._ended.append((position, event))
-        if self._waiter is not None:
-            resolve(self._waiter, None)
+        self._changed.set()
 
     def _take(self) -> Finished[Any]:
         position, event = self._ended.popleft()

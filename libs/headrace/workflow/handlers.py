@@ -1,14 +1,16 @@
 """A run's signals, queries and updates, on the side of its code."""
 
 import asyncio
+import contextlib
 import inspect
-from collections import defaultdict
+import math
+from collections import defaultdict, deque
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from headrace.definitions import Named, Query, Signal, Update
+from headrace.definitions import Named, Query, Signal, Update, check_kind
 from headrace.engine.refusal import Refusal
-from headrace.errors import ErrorInfo, SerializationError
+from headrace.errors import ErrorInfo, Failure, SerializationError
 from headrace.limits import shown
 from headrace.payloads import describe_exception
 from headrace.workflow.loop import Halt
@@ -35,13 +37,29 @@ class Unread(NamedTuple):
     saw_cancel: bool
 
 
+class _Inbox(asyncio.Queue[int]):
+    """The arrival numbers of the unread signals of one name."""
+
+    _queue: deque[int]
+
+    @property
+    def oldest(self) -> float:
+        return self._queue[0] if self._queue else math.inf
+
+
+class _HandlerCancelled(Failure):
+    """A handler awaited something that was cancelled. That ends the handler, and not the run."""
+
+
 class Handlers:
     def __init__(self, execution: "Execution") -> None:
         self._execution = execution
         self._unread: dict[int, events.SignalReceived] = {}
         self._arrivals = 0
-        self._inboxes: defaultdict[str, asyncio.Queue[int]] = defaultdict(asyncio.Queue)
+        self._inboxes: defaultdict[str, _Inbox] = defaultdict(_Inbox)
         self._listeners: dict[str, Handler] = {}
+        self._idle: set[_Inbox] = set()
+        """The inboxes whose listener is not in its handler."""
         self._queries: dict[str, _Registered] = {}
         self._updates: dict[str, _Registered] = {}
         self.in_progress = 0
@@ -59,6 +77,8 @@ class Handlers:
         """Without `wait`, raises `QueueEmpty` if no valid signal is here."""
         execution, inbox = self._execution, self._inboxes[signal.name]
         while True:
+            while self._is_behind(inbox):
+                await asyncio.sleep(0)
             arrival = await inbox.get() if wait else inbox.get_nowait()
             if execution.ending is not None:
                 raise Halt  # What is unread now belongs to the next run of the chain.
@@ -75,11 +95,14 @@ class Handlers:
                 )
 
     def on_signal(self, signal: Signal[Any], handler: Callable[..., Any]) -> None:
+        check_kind(signal, Signal)
         if signal.name not in self._listeners:
+            self._idle.add(self._inboxes[signal.name])
             self._execution.supervise(self._listen, signal)
         self._listeners[signal.name] = _taking_one(handler)
 
     def on_query(self, query: Query[Any, Any], handler: Callable[..., Any]) -> None:
+        check_kind(query, Query)
         if inspect.iscoroutinefunction(handler):
             raise TypeError("A query's handler must be a plain def: it cannot wait.")
         self._queries[query.name] = _Registered(query, _taking_one(handler))
@@ -90,6 +113,7 @@ class Handlers:
         handler: Callable[..., Any],
         validator: Callable[..., Any] | None,
     ) -> None:
+        check_kind(update, Update)
         if inspect.iscoroutinefunction(validator):
             raise TypeError("A validator must be a plain def: it cannot wait.")
         validate = validator and _taking_one(validator)
@@ -104,7 +128,8 @@ class Handlers:
 
     def validate_update(self, name: str, input: Payload) -> None:
         definition, _, validate = _find(self._updates, "Update", name)
-        self._read_only(definition, input, validate or (lambda _: None))
+        if self._read_only(definition, input, validate or (lambda _: None)) is False:
+            raise Refusal("InvalidInput", f"The validator of {shown(name)} returned False.")
 
     def accept_update(self, event: events.UpdateAccepted) -> None:
         if event.name in self._updates:
@@ -113,10 +138,23 @@ class Handlers:
             message = f"The run accepted the update {event.name!r}, but the code has no handler."
             self._execution.stall(ErrorInfo("ReplayMismatch", message))
 
+    def _is_behind(self, inbox: _Inbox) -> bool:
+        """Whether a listener is about to take an older signal, of another name.
+
+        Signals that piled up before the code began must be seen in the order they were sent.
+        """
+        return not inbox.empty() and any(other.oldest < inbox.oldest for other in self._idle)
+
     async def _listen(self, signal: Signal[Any]) -> None:
+        inbox = self._inboxes[signal.name]
         while True:
-            value = await self.receive(signal)
-            await self._handle(self._listeners[signal.name], value)
+            self._idle.add(inbox)
+            try:
+                value = await self.receive(signal)
+            finally:
+                self._idle.discard(inbox)
+            with contextlib.suppress(_HandlerCancelled):
+                await self._handle(self._listeners[signal.name], value)
 
     async def _run_update(self, event: events.UpdateAccepted) -> None:
         execution, (definition, handle, _) = self._execution, self._updates[event.name]
@@ -137,6 +175,10 @@ class Handlers:
         try:
             result = handler(value)
             return await result if inspect.isawaitable(result) else result
+        except asyncio.CancelledError:
+            if self._execution.is_ending:
+                raise
+            raise _HandlerCancelled("What it waited for was cancelled.", type="Cancelled") from None
         finally:
             self.in_progress -= 1
 

@@ -4,7 +4,7 @@ import asyncio
 import functools
 from typing import Any, Generic, overload
 
-from headrace.definitions import In, Out, Signal
+from headrace.definitions import In, Out, Signal, check_kind
 from headrace.engine import ids
 from headrace.errors import RunFailedError, rejection
 from headrace.limits import MAX_ID_LENGTH
@@ -31,6 +31,7 @@ class OtherRun(Generic[Out]):
     @overload
     async def signal(self, signal: Signal[In], value: In, /) -> None: ...
     async def signal(self, signal: Signal[Any], value: Any = None, /) -> None:
+        check_kind(signal, Signal)
         kind = signal.signature.input
         await self._request(
             "signal", self._execution.payloads.encode(value, kind), signal.name, kind

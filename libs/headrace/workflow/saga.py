@@ -1,7 +1,6 @@
 """Undoing finished steps, in reverse, when a later one fails."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
 from types import TracebackType
 from typing import Any, Self, Unpack, overload
 
@@ -13,15 +12,13 @@ from headrace.workflow.calls import ActivityCall, perform
 from headrace.workflow.execution import Execution
 from headrace.workflow.loop import Scope, current_scope
 
-WaitUntil = Callable[[Callable[[], object]], Awaitable[None]]
-
 
 class Saga(Scope):
     """`async with ctx.saga() as saga:` undoes on a deliberate failure or a cancel, not on a bug."""
 
-    def __init__(self, execution: Execution, wait_until: WaitUntil) -> None:
+    def __init__(self, execution: Execution) -> None:
         super().__init__()
-        self._execution, self._wait_until = execution, wait_until
+        self._execution = execution
         self._undos: list[tuple[ActivityCall, Any]] = []
         self._entered = False
 
@@ -94,10 +91,13 @@ class Saga(Scope):
         for task in self.tasks:
             if not task.cancelling():
                 task.cancel()
-        await self._wait_until(lambda: _drained(self.tasks, lambda task: task.done()))
+        while self.tasks:
+            if not (task := self.tasks.pop()).done():
+                await asyncio.wait([task])
         for step in self.steps:
             execution.cancel_step(step)
-        await self._wait_until(lambda: _drained(self.steps, lambda n: n not in execution.waiting))
+        while self.steps:
+            await execution.until_ended(self.steps.pop())
         failed = []
         while self._undos:
             try:
@@ -105,9 +105,3 @@ class Saga(Scope):
             except ActivityError as error:
                 failed.append(error)
         return failed
-
-
-def _drained(items: list[Any], is_over: Callable[[Any], bool]) -> bool:
-    while items and is_over(items[-1]):
-        items.pop()
-    return not items

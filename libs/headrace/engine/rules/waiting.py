@@ -92,6 +92,8 @@ def answer_update(p: Partition, workflow_id: str, key: str, address: str) -> boo
     if run is not None and key in run.updates:
         if address and address not in run.updates[key]:
             p.add(Waiting(run.run_id, address, key))
+        if run.stall is not None:
+            tell_of_stall(p, run, address)
         return True
     receipt = p.state.memory.receipt(workflow_id, key)
     if receipt is None or receipt.outcome is None:
