@@ -262,5 +262,5 @@ def _fitting(details: Any) -> Any:
         if len(data) > _MAX_DETAILS_BYTES:
             return f"(left out: {len(data):,} bytes is over the limit of {_MAX_DETAILS_BYTES:,})"
         return from_json(b"[%s]" % data)[0]  # It will be read one level down.
-    except (SerializationError, ValueError) as error:
+    except Exception as error:
         return f"(left out: {str(error)[:200]})"

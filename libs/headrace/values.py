@@ -1,5 +1,6 @@
 """Python values to plain JSON and back. A value arrives as it was sent, or the call raises."""
 
+import asyncio
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Mapping
@@ -57,7 +58,8 @@ class ValueType(Generic[T]):
             value: T = self._from_json(data, by_name=True)
         except ValidationError as error:
             raise SerializationError(f"Not a valid {self.name}: {_problems(error)}") from None
-        except Exception as error:  # pydantic lets a validator's other exceptions through.
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            # pydantic lets a validator's other exceptions through.
             raise SerializationError(
                 f"Not a valid {self.name}: its validator raised {type(error).__name__}: {error}"
             ) from error

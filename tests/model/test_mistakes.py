@@ -1,9 +1,12 @@
 """What people write by accident, and orders of events that few think of."""
 
 import asyncio
+import sys
 from dataclasses import dataclass
+from typing import Annotated
 
 import pytest
+from pydantic import AfterValidator
 
 from headrace import (
     ActivityRef,
@@ -74,7 +77,17 @@ async def never() -> bool:
     return False
 
 
+async def leave_a_saga_open(ctx):
+    async def steps():
+        async with ctx.saga():
+            yield
+
+    await anext(unfinished := steps())
+    raise Failure(f"{unfinished.__name__} is left suspended.")
+
+
 MISTAKES = {
+    "SagaLeftOpen": leave_a_saga_open,
     "error type": lambda ctx: ctx.call(echo, 1, retry=Retry(non_retryable=["\ud800"])),
     "cannot wait": lambda ctx: ctx.wait_until(never),
     "Pass Signal": lambda ctx: ctx.receive("done"),
@@ -218,3 +231,70 @@ async def crowd(ctx: Context, size: int) -> int:
 
 async def test_waking_many_conditions_tests_each_of_the_others_only_a_few_times(client):
     assert await client.execute(crowd, 200) <= 4
+
+
+def cancel(_):
+    raise asyncio.CancelledError
+
+
+@app.workflow
+async def picky(
+    ctx: Context,
+    value: Annotated[int, AfterValidator(sys.exit)] | Annotated[list, AfterValidator(cancel)],
+) -> None:
+    pass
+
+
+@pytest.mark.parametrize("value", [1, []])
+async def test_a_validator_that_exits_only_rejects_its_start(client, value):
+    with pytest.raises(RejectedError, match="its validator raised"):
+        await client.start("picky", value)
+
+
+class Unreadable(dict):
+    def values(self):
+        raise RuntimeError("no")
+
+
+@app.workflow
+async def obscure(ctx: Context) -> None:
+    raise Failure("Declined.", details=Unreadable(key=object()))
+
+
+async def test_details_that_cannot_be_read_are_left_out(client):
+    with pytest.raises(RunFailedError) as raised:
+        await client.execute(obscure)
+    assert raised.value.error.details == "(left out: no)"
+
+
+@app.workflow
+async def many_sagas(ctx: Context, size: int) -> None:
+    async def fail_with_a_step_open() -> None:
+        async with ctx.saga() as saga:
+            saga.undo(echo, 0)
+            await asyncio.gather(ctx.call(echo, 1), failing())
+
+    async def failing() -> None:
+        raise Failure("no")
+
+    await asyncio.gather(*(fail_with_a_step_open() for _ in range(size)), return_exceptions=True)
+
+
+async def test_the_work_of_undoing_many_sagas_grows_linearly():
+    async def calls_made(size: int) -> int:
+        calls = 0
+
+        def count(frame, *_):
+            nonlocal calls
+            calls += frame.f_globals.get("__name__", "").startswith("headrace.workflow")
+
+        async with Kit(app, check_replays=False) as kit:
+            sys.setprofile(count)
+            try:
+                await kit.client.execute(many_sagas, size)
+            finally:
+                sys.setprofile(None)
+            assert kit.calls(echo).count(0) == size
+        return calls
+
+    assert await calls_made(200) < 4.5 * await calls_made(50)

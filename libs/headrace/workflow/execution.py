@@ -33,6 +33,11 @@ CHANGED_CODE = (
     "in a new version= or behind ctx.patched(...). If not, it is not deterministic: look for a "
     "clock, a random value, I/O or a loop over a set."
 )
+_SAGA_LEFT_OPEN = ErrorInfo(
+    "SagaLeftOpen",
+    "A saga's block was never left, so its undos cannot run. If it is in an async generator, "
+    "use that inside `async with contextlib.aclosing(...)`.",
+)
 
 
 @dataclass(slots=True)
@@ -280,7 +285,9 @@ class Execution:
                 self.ending = ending
                 return
             for task in self._sagas.values():
-                if not task.cancelling():
+                if task.done() or task is asyncio.current_task():
+                    self.stall(_SAGA_LEFT_OPEN)
+                elif not task.cancelling():
                     task.cancel()
 
     @property
