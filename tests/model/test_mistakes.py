@@ -298,3 +298,18 @@ async def test_the_work_of_undoing_many_sagas_grows_linearly():
         return calls
 
     assert await calls_made(200) < 4.5 * await calls_made(50)
+
+
+BEGINNINGS: list[str] = []
+
+
+@app.workflow
+async def wide(ctx: Context) -> None:
+    BEGINNINGS.append(ctx.run_id)
+    await ctx.map(echo, range(500))
+
+
+async def test_a_wide_run_is_not_checked_again_for_each_of_its_first_results():
+    async with Kit(app) as kit:
+        await kit.client.execute(wide)
+    assert len(BEGINNINGS) <= 4

@@ -14,7 +14,7 @@ from headrace.workflow.execution import Execution
 from headrace.workflow.launch import replay
 from headrace.workflow.loop import Halt, running_execution
 
-_ALWAYS_CHECKED_INPUTS = 30
+_ALWAYS_CHECKED_EVENTS = 100
 _CLOCK, _CHANCE = "use ctx.now()", "use ctx.random or ctx.uuid()"
 _IO = "move it into an activity"
 _FORBIDDEN = {
@@ -45,9 +45,10 @@ _ADVICE = (
 
 def double_check(app: App, run: Run, execution: Execution) -> ErrorInfo | None:
     """Replay the run beside its live code. Long runs are checked less often, to stay linear."""
-    if run.inputs < execution.next_check and execution.ending is None:
+    size = run.seq + len(execution.intents)  # A wide run is long, however few results it has had.
+    if size < execution.next_check and execution.ending is None:
         return None
-    execution.next_check = run.inputs * 2 if run.inputs > _ALWAYS_CHECKED_INPUTS else 0
+    execution.next_check = size * 2 if size > _ALWAYS_CHECKED_EVENTS else 0
     shadow = Execution(app, run, execution.domain_payloads)
     shadow.is_shadow, shadow.mismatch_advice = True, _ADVICE
     profiler, collecting = sys.getprofile(), gc.isenabled()
