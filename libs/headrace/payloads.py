@@ -257,15 +257,20 @@ def _apply(function: Callable[[bytes], bytes], name: str, data: bytes) -> bytes:
 
 
 def describe_exception(error: BaseException) -> ErrorInfo:
+    """Never raises, even for a subclass that skips our `__init__`, as a dataclass does."""
     trace = "".join(traceback.format_exception(error))
-    if isinstance(error, Failure):
-        return ErrorInfo(error.type, error.message, error.details, trace)
-    details = error.error.details if isinstance(error, ReportedError) else None
+    kind, details = type(error).__name__, None
     try:
+        if isinstance(error, Failure):
+            kind = str(getattr(error, "type", None) or kind)
+            details = getattr(error, "details", None)
+            return ErrorInfo(kind, str(getattr(error, "message", error)), details, trace)
+        if isinstance(error, ReportedError) and hasattr(error, "error"):
+            details = error.error.details
         message = str(error)
     except Exception:
         message = "(its __str__ raised)"
-    return ErrorInfo(type(error).__name__, message, details, trace)
+    return ErrorInfo(kind, message, details, trace)
 
 
 def _printable(text: str) -> str:
@@ -278,5 +283,5 @@ def _fitting(details: Any) -> Any:
         if len(data) > _MAX_DETAILS_BYTES:
             return f"(left out: {len(data):,} bytes is over the limit of {_MAX_DETAILS_BYTES:,})"
         return from_json(b"[%s]" % data)[0]  # It will be read one level down.
-    except (SerializationError, ValueError) as error:
+    except Exception as error:
         return f"(left out: {str(error)[:200]})"
