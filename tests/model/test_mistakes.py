@@ -251,6 +251,34 @@ async def test_a_validator_that_exits_only_rejects_its_start(client, value):
         await client.start("picky", value)
 
 
+def spin(value):
+    while value:
+        pass
+    return value
+
+
+@app.workflow
+async def slow_to_accept(ctx: Context, value: Annotated[int, AfterValidator(spin)]) -> int:
+    return value
+
+
+async def test_a_validator_that_never_returns_only_rejects_its_start():
+    async with Kit(app, block_limit=0.5) as kit:
+        with pytest.raises(RejectedError, match="stopped after"):
+            await kit.client.start("slow_to_accept", 1)
+        assert await kit.client.execute("slow_to_accept", 0) == 0
+
+
+@app.workflow
+async def exits_like_a_generator(ctx: Context) -> None:
+    raise GeneratorExit
+
+
+async def test_any_exception_stalls_instead_of_hanging(client):
+    with pytest.raises(RunStalledError, match="GeneratorExit"):
+        await client.execute(exits_like_a_generator)
+
+
 class Unreadable(dict):
     def values(self):
         raise RuntimeError("no")

@@ -343,7 +343,7 @@ class Execution:
     ) -> None:
         try:
             await function(*args)
-        except (Halt, GeneratorExit):
+        except Halt:
             pass
         except KeyboardInterrupt:
             raise

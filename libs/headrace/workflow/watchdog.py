@@ -7,23 +7,32 @@ from collections.abc import Iterator
 from types import FrameType
 
 from headrace.errors import ErrorInfo
+from headrace.values import ValueType
 from headrace.workflow import frames
 from headrace.workflow.loop import Halt, running_execution
 
 LIMIT_SECONDS = 5.0
 _LOOKS = 10
+_LOAD = ValueType.load.__code__
+
+
+def _validation(frame: FrameType | None) -> FrameType | None:
+    """A command's input is validated before any run is involved, perhaps by the user's code."""
+    loading = (each for each in frames.workflow_stack(frame) if each.f_code is _LOAD)
+    return next(loading, None)
 
 
 @contextlib.contextmanager
 def watchdog(limit_seconds: float = LIMIT_SECONDS) -> Iterator[None]:
     """Borrows SIGALRM and its timer while it is entered. For the main thread only."""
-    last_seen, stuck_looks = None, 0
+    last_seen: object = None
+    stuck_looks = 0
 
     # Looks are counted, not seconds, so that a process that was frozen stalls nobody.
     def look(_: int, frame: FrameType | None) -> None:
         nonlocal last_seen, stuck_looks
         execution = running_execution()
-        seen = execution and (id(execution), execution.run_id, execution.progress)
+        seen = (execution, execution.progress) if execution else _validation(frame)
         last_seen, stuck_looks = seen, stuck_looks + 1 if seen == last_seen else 0
         if not frames.DEBUGGERS.isdisjoint(map(frames.package_of, frames.workflow_stack(frame))):
             stuck_looks = 0  # Somebody is at a breakpoint.
@@ -34,6 +43,8 @@ def watchdog(limit_seconds: float = LIMIT_SECONDS) -> Iterator[None]:
             )
             execution.stall(ErrorInfo("WorkflowBlocked", message))
             raise Halt
+        if seen is not None and stuck_looks >= _LOOKS:
+            raise TimeoutError(f"it was stopped after {limit_seconds:g} s")
 
     period, entered = limit_seconds / _LOOKS, time.monotonic()
     left, interval = signal.setitimer(signal.ITIMER_REAL, 0)
