@@ -9,6 +9,7 @@ import msgspec
 import pytest
 
 from headrace.client.api import Api
+from headrace.envelopes import SEALED
 from headrace.errors import ErrorInfo, RunNotFoundError, UnavailableError
 from headrace.settings import Settings
 from headrace.views import UNREADABLE, Parent
@@ -219,12 +220,15 @@ async def test_every_type_of_event_is_shown(index, api):
     assert (await api.describe("all")).events == len(kinds) + 1
 
 
-@pytest.mark.parametrize("payload", [Payload(b"\xff{"), Payload(b"1", (Layer("rot13"),))])
-async def test_a_payload_that_cannot_be_read_hides_nothing_else(index, api, payload):
+@pytest.mark.parametrize(
+    ("payload", "mark"),
+    [(Payload(b"\xff{"), UNREADABLE), (Payload(b"1", (Layer("rot13"),)), SEALED)],
+)
+async def test_a_payload_that_cannot_be_read_hides_nothing_else(index, api, payload, mark):
     run = Run("order-7")
     index.write(run.start("fine"), run.close("failed", result=payload, error=Error("E", payload)))
     found = await api.describe("order-7")
-    assert (found.input, list(found.result), found.error.type) == ("fine", [UNREADABLE], "E")
+    assert (found.input, list(found.result), found.error.type) == ("fine", [mark], "E")
 
 
 async def test_an_index_that_is_behind_does_not_deny_a_run(index, api):

@@ -137,6 +137,10 @@ def answers_true(reading):
             yield f"{told}, and had no effect."
         elif runs and reply.run_id.split(".")[0] not in {each.split(".")[0] for each in runs}:
             yield f"{told} by {reply.run_id}, and took effect on {runs}."
+        elif reply.status == "stalled":
+            run = reading.runs.get(reply.run_id)
+            if not (run and list(run.events(events.RunStalled))):
+                yield f"{told}, but {reply.run_id} never stalled."
         elif isinstance(command, commands.Update):
             ends = [
                 ("failed" if end.error else "completed", reading.open(end.result))
@@ -146,7 +150,7 @@ def answers_true(reading):
             ]
             if ends != [reading.outcome(reply)[:2]]:
                 yield f"{told}, and history has {ends}."
-        elif reply.status not in ("running", "stalled"):
+        elif reply.status != "running":
             run = reading.runs.get(reply.run_id)
             if not (run and run.end and reading.outcome(run.end) == reading.outcome(reply)):
                 yield f"{told}, which is not how {reply.run_id} ended."
