@@ -61,7 +61,6 @@ def deployment() -> Iterator[tuple[Settings, Supervisor]]:
             "HEADRACE_BROKERS": settings.brokers,
             "HEADRACE_DOMAIN": settings.require_domain(),
             "HEADRACE_LOG_LEVEL": "info",
-            "HEADRACE_FAUST_APP_DATADIR": str(data / "faust"),
         }
         services = running.enter_context(Supervisor({**os.environ, **env}))
         services.start(

@@ -96,6 +96,24 @@ async def test_a_client_and_the_projector_log_in(kafka, cluster, settings_of, wa
     assert PASSWORD not in projector.output
 
 
+def test_a_projector_says_why_faust_cannot_log_in(kafka, cluster):
+    locked_out = "managed.faust_locked_out"
+    projector = cluster.add("projector", locked_out, env=kafka.login("root"), wait=False)
+    projector.wait_for("Faust cannot connect")
+    projector.stop()
+    assert "Invalid username or password" in projector.output
+    assert "not-the-password" not in projector.output
+    assert "Traceback" not in projector.output
+
+
+def test_a_projector_leaves_its_working_folder_alone(kafka, cluster):
+    """In a container it is read-only."""
+    before = set(cluster.folder.iterdir())
+    projector = cluster.add("projector", env=kafka.login("root"))
+    assert projector.stop() == 0
+    assert set(cluster.folder.iterdir()) - before == {projector.log, projector.data}
+
+
 async def test_tokens_are_renewed_even_after_their_server_was_down(
     kafka, start_cluster, token_server, settings_of
 ):

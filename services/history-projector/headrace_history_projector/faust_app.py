@@ -3,14 +3,17 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterable
+from contextlib import suppress
 from typing import Any, Protocol, cast
 
 import faust
 from aiokafka.errors import NoOffsetForPartitionError  # type: ignore[import-untyped]
+from confluent_kafka import KafkaError
 from faust.app.base import BootStrategy
 from faust.types import TP
 
 from headrace.kafka.access import require_reading
+from headrace.kafka.clients import Connection
 from headrace.kafka.domain import Domain
 from headrace_history_projector.credentials import credentials
 from headrace_history_projector.projection import LogRecord
@@ -33,11 +36,32 @@ class _WithoutProducer(BootStrategy):
     enable_kafka_producer = False
 
 
-def quieten_libraries() -> None:
+def warn(connection: Connection, cause: str) -> None:
+    """Through the connection, so that an outage is reported once for all clients."""
+    connection.warn(KafkaError(KafkaError._TRANSPORT, f"Faust cannot connect: {cause}"))
+
+
+class _FailedConnections(logging.Handler):
+    """aiokafka retries a refused login like an outage, and only its log has the cause."""
+
+    def __init__(self, connection: Connection) -> None:
+        super().__init__()
+        self._connection = connection
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if str(record.msg).startswith("Unable connect to"):
+            cause = record.getMessage().removeprefix("Unable connect to")
+            warn(self._connection, cause.strip())
+
+
+def quieten_libraries(connection: Connection) -> None:
     """They log every failed connection. The projector reports an outage, or a crash, once."""
     if not logging.getLogger(__name__).isEnabledFor(logging.DEBUG):
-        for name in ("aiokafka", "faust", "mode"):
+        for name in ("faust", "mode"):
             logging.getLogger(name).setLevel(logging.CRITICAL + 1)
+        client = logging.getLogger("aiokafka")
+        client.setLevel(logging.ERROR)
+        client.handlers, client.propagate = [_FailedConnections(connection)], False
 
 
 def build_app(domain: Domain, team: str, receiver: Receiver) -> faust.App:
@@ -65,6 +89,8 @@ def build_app(domain: Domain, team: str, receiver: Receiver) -> faust.App:
         web_enabled=False,
     )
     app.boot_strategy = _WithoutProducer(app)
+    # It would make folders for tables, of which there are none, in a place that may be read-only.
+    cast(Any, app)._create_directories = lambda: None
     # The projector keeps its own cursors, so Faust acknowledges and commits nothing.
     history = app.topic(
         domain.topics.history, key_serializer="raw", value_serializer="raw", acks=False
@@ -118,7 +144,17 @@ def _wait_for_seeks(recovery: Any) -> None:
 
 def _mend(thread: Any) -> None:
     """Adjust aiokafka's consumer, which lives on a thread and a loop of its own."""
-    start, stop = thread.on_start, thread.on_thread_stop
+    run, start, stop = thread._start_thread, thread.on_start, thread.on_thread_stop
+
+    def run_quietly() -> None:
+        # The app has a crash as its `crash_reason`, so neither the thread nor asyncio need print
+        # it at each new try. After a quick one, nothing awaits this future.
+        if (started := thread._thread_running) is not None:
+            thread.parent_loop.call_soon_threadsafe(
+                started.add_done_callback, lambda it: it.cancelled() or it.exception()
+            )
+        with suppress(Exception):
+            run()
 
     async def on_start() -> None:
         await start()
@@ -137,6 +173,7 @@ def _mend(thread: Any) -> None:
             await thread._consumer._client.close()
             await asyncio.gather(*left_over, return_exceptions=True)
 
+    thread._start_thread, thread.on_crash = run_quietly, lambda *_: None
     thread.on_start, thread.on_thread_stop = on_start, on_thread_stop
 
 

@@ -7,11 +7,16 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from aiokafka.errors import KafkaError, OffsetOutOfRangeError  # type: ignore[import-untyped]
+from aiokafka.errors import (  # type: ignore[import-untyped]
+    IllegalSaslStateError,
+    KafkaError,
+    OffsetOutOfRangeError,
+    SaslAuthenticationFailed,
+)
 
 from headrace.errors import LogError
 from headrace.kafka.domain import Domain
-from headrace_history_projector.faust_app import build_app
+from headrace_history_projector.faust_app import build_app, warn
 from headrace_history_projector.projection import IndexWentBack, LogRecord, Projection
 
 log = logging.getLogger(__name__)
@@ -39,15 +44,23 @@ async def follow(domain: Domain, projection: Projection, stopping: threading.Eve
                         f"The position in {domain.topics.history} is outside the log, so the "
                         f"topic was truncated or recreated. Restore it from a backup. ({error})"
                     ) from None
+                except (IllegalSaslStateError, SaslAuthenticationFailed) as error:
+                    # The login worked at start-up, so this may pass, as when a token has expired.
+                    warn(domain.connection, str(error))
+                    await _pause(projection)
                 except (KafkaError, TimeoutError, ConnectionError) as error:
                     if isinstance(error, KafkaError) and not error.retriable:
                         raise LogError(f"Cannot read {domain.topics.history}: {error}") from error
                     # Faust survives an outage, except while it starts or seeks.
                     log.debug("Starting the Faust app again after %r", error)
-                    projection.progress.beat()
-                    await asyncio.sleep(1)
+                    await _pause(projection)
         finally:
             stopping.set()  # Or the thread might wait for Kafka for ever.
+
+
+async def _pause(projection: Projection) -> None:
+    projection.progress.beat()
+    await asyncio.sleep(1)
 
 
 class _Follower:

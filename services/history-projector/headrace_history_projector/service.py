@@ -64,7 +64,7 @@ def _project(
         projection.publisher.abandon()
 
     threading.Thread(target=give_up_on_kafka, daemon=True).start()
-    quieten_libraries()
+    quieten_libraries(domain.connection)
     tune_interpreter()
     try:
         uvloop.run(follow(domain, projection, stopping))
