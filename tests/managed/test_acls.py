@@ -51,6 +51,9 @@ def cluster(kafka, tmp_path_factory):
     with without(kafka, "init", Acl("Create", "topic", f"{cluster.domain}.", True)):
         assert "how to make them by hand" in only_error(run_as(kafka, cluster, "init", "init", APP))
         kafka.obey([it for it in commands if it.startswith("kafka-topics.sh")])
+        unrecorded = run_as(kafka, cluster, "init", "init", APP, "--check")
+        assert unrecorded.returncode == 1
+        assert "Problem: The catalog has no record" in unrecorded.stdout
         done = run_as(kafka, cluster, "init", "init", APP)
         assert (done.returncode, done.stderr, "Created" in done.stdout) == (0, "", False)
     for service in [cluster.add(role, env=kafka.login(role), wait=False) for role in SERVICES]:

@@ -52,7 +52,8 @@ def _topics(
     yield from from_audit(audit(connection, cluster, plans, record))
     if record is None:
         remedy = "Run `headrace init APP` once the topics are in order."
-        yield Finding("domain", "The catalog has no record of the domain yet.", remedy, "warning")
+        what = "The catalog has no record of the domain, so no service would start."
+        yield Finding("domain", what, remedy)
     else:
         checked_domain(connection, cluster, record, Sealing())
 
