@@ -71,6 +71,8 @@ pods:
     capabilities: {drop: [ALL]}
   # A worker gives its tasks 20 s, and then hands them back.
   terminationGracePeriodSeconds: 45
+  # A new pod starts before an old one stops. With no room for it, such as a spare GPU, swap the two.
+  rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
   # A new decider or projector reads history before it is ready.
   progressDeadlineSeconds: 1800
   startupProbe: {periodSeconds: 2, timeoutSeconds: 2, failureThreshold: 150}

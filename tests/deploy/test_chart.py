@@ -201,6 +201,27 @@ def test_two_projectors_on_sqlite_never_overlap():
     assert (strategy("minimal"), strategy("production")) == ("Recreate", "RollingUpdate")
 
 
+def test_a_pool_with_no_room_for_another_pod_can_stop_one_first():
+    swapped = {"maxSurge": 0, "maxUnavailable": 1}
+    deployments = Release("minimal", pool(rollingUpdate=swapped)).all("Deployment")
+    rolls = {name: it["spec"]["strategy"].get("rollingUpdate") for name, it in deployments.items()}
+    assert rolls["worker-a"] == swapped
+    assert rolls["decider"] == {"maxSurge": 1, "maxUnavailable": 0}
+
+
+def test_the_releases_digest_does_not_overrule_a_components_own_image():
+    pinned = "sha256:" + "a" * 64
+    values = {
+        "decider": {"image": {"tag": "0.9"}},
+        "router": {"image": {"pullPolicy": "Always"}},
+        "projector": {"image": {"repository": "mirror", "digest": pinned}},
+    }
+    release = Release("locked-down", values)
+    assert release.container("decider")["image"] == "registry.example.com/shop:0.9"
+    assert release.container("projector")["image"] == f"mirror@{pinned}"
+    assert "/shop@sha256:0123" in release.container("router")["image"]
+
+
 def test_without_a_token_the_api_stays_on_loopback():
     assert "--host=127.0.0.1" in rendered("minimal").container("projector")["args"]
     assert not rendered("minimal").all("Service")
@@ -213,7 +234,7 @@ def test_the_hook_needs_nothing_that_the_release_creates_later():
 
 
 def test_a_policy_with_no_peers_admits_only_the_release():
-    release = rendered("locked-down")
+    release = Release("minimal", {"networkPolicy": {"enabled": True}})
     for rule in release.all("NetworkPolicy")["network"]["spec"]["ingress"]:
         [peer] = rule["from"]
         assert peer["podSelector"]["matchLabels"]["app.kubernetes.io/instance"] == "shop"
@@ -297,6 +318,8 @@ REFUSED = {
     "shut out Prometheus": {"monitoring": {"serviceMonitor": {"enabled": True}}} | POLICY,
     "Two worker pools are named a": {"workers": [{"name": "a"}, {"name": "a"}]},
     "sasl.password is a secret": pool(kafka={"properties": {"sasl.password": "hush"}}),
+    "config is a secret": {"kafka": {"properties": {"sasl.oauthbearer.config": "hush"}}},
+    "worker-a could never roll": pool(rollingUpdate={"maxSurge": 0}),
     "HEADRACE_API_TOKEN is a secret": {"pods": {"env": {"HEADRACE_API_TOKEN": "hush"}}},
     "Set it through payloads": {"pods": {"secretEnv": {"HEADRACE_KEYS": SECRET}}},
     "Set it through kafka": {"router": {"env": {"HEADRACE_KAFKA_SASL_PASSWORD": "hush"}}},

@@ -63,3 +63,5 @@ autoscaler:
 
 networkPolicy:
   enabled: true
+  metricsFrom:  # The autoscaler sees no backlog unless the router is scraped.
+    - namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: monitoring}}

@@ -3,13 +3,16 @@
 {{- $ := first . -}}
 {{- $pod := last . -}}
 {{- if not (and $pod.image.repository (or $pod.image.tag $pod.image.digest)) -}}
-  {{- fail "Set image.repository, and image.tag or image.digest, to an image that holds Headrace and your app." -}}
+  {{- fail (printf "Set image.repository, and image.tag or image.digest, to an image that holds Headrace and your app. %s has none." $pod.component) -}}
+{{- end -}}
+{{- if not (or $pod.rollingUpdate.maxSurge $pod.rollingUpdate.maxUnavailable) -}}
+  {{- fail (printf "%s could never roll. Raise maxSurge or maxUnavailable in its rollingUpdate." $pod.component) -}}
 {{- end -}}
 {{- if not $pod.kafka.brokers -}}
   {{- fail "Set kafka.brokers. The chart brings no Kafka of its own." -}}
 {{- end -}}
 {{- range $property, $_ := $pod.kafka.properties -}}
-  {{- if regexMatch "(password|passphrase|secret|key\\.pem)$" $property -}}
+  {{- if regexMatch "(password|passphrase|secret|key\\.pem|\\.config)$" $property -}}
     {{- fail (printf "The Kafka property %s is a secret, and values are not kept secret. Move it to kafka.secretProperties." $property) -}}
   {{- end -}}
   {{- if hasKey ($pod.kafka.secretFiles | default dict) $property -}}

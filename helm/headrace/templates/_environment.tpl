@@ -9,6 +9,11 @@ Takes (list $ ROLE COMPONENT VALUES).
 {{- $values := $.Values -}}
 {{- $shared := merge (pick $values "app" "image" "kafka") $values.pods | deepCopy -}}
 {{- $pod := mergeOverwrite $shared (deepCopy (last .)) (dict "role" $role "component" (index . 2)) -}}
+{{- $image := (last .).image | default dict -}}
+{{- if or $image.repository $image.tag -}}
+  {{- /* A digest overrules a tag, and the release's is that of another image. */ -}}
+  {{- $_ := set $pod.image "digest" ($image.digest | default "") -}}
+{{- end -}}
 {{- include "headrace.checkPod" (list $ $pod) -}}
 
 {{- $env := dict "HEADRACE_BROKERS" $pod.kafka.brokers "HEADRACE_DOMAIN" $values.domain -}}

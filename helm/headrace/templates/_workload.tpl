@@ -28,7 +28,7 @@ spec:
     type: Recreate
     {{- else }}
     type: RollingUpdate
-    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+    rollingUpdate: {{ toJson $pod.rollingUpdate }}
     {{- end }}
   selector:
     matchLabels:
