@@ -10,12 +10,13 @@ import fastavro
 import msgspec
 from fastavro.schema import fingerprint, to_parsing_canonical_form
 
-from headrace_schemas.common import Record
+from headrace_schemas.common import Layer, Payload, Record
 from headrace_schemas.derive import NAMESPACE, TOP_LEVEL, is_array, is_record, is_union, schema_of
 from headrace_schemas.releases import released
 
 MAGIC = b"\xc3\x01"
 HEADER_BYTES = 10
+_NULL_BRANCH = ("null", None)  # Named, so that fastavro need not search the union for it.
 _asdict = msgspec.structs.asdict
 
 R = TypeVar("R", bound=Record)
@@ -51,7 +52,34 @@ def _shape(hint: Any) -> _Shape | None:
     )
 
 
+# Nearly every record holds a payload, and nearly all of a domain's payloads have the same layers.
+@functools.lru_cache(maxsize=64)
+def _lower_layers(layers: tuple[Layer, ...]) -> list[dict[str, Any]]:
+    return [_asdict(each) for each in layers]
+
+
+def _lower_payload(payload: Payload) -> dict[str, Any]:
+    layers = payload.layers
+    return {"data": payload.data, "layers": _lower_layers(layers) if layers else layers}
+
+
+_latest_layers: tuple[list[dict[str, Any]], tuple[Layer, ...]] = ([], ())
+
+
+def _lift_payload(fields: dict[str, Any]) -> Payload:
+    global _latest_layers
+    if not (found := fields["layers"]):
+        return Payload(fields["data"])
+    seen, layers = _latest_layers
+    if found != seen:
+        layers = tuple(Layer(**each) for each in found)
+        _latest_layers = found, layers
+    return Payload(fields["data"], layers)
+
+
 def _record_shape(record: type[Record]) -> _Shape:
+    if record is Payload:
+        return _Shape(_lower_payload, _lift_payload)
     shapes = {field.name: _shape(field.type) for field in msgspec.structs.fields(record)}
     lowerers = [(name, shape.lower) for name, shape in shapes.items() if shape]
     lifters = [(name, shape.lift) for name, shape in shapes.items() if shape]
@@ -59,8 +87,8 @@ def _record_shape(record: type[Record]) -> _Shape:
     def lower(value: Record) -> dict[str, Any]:
         fields = _asdict(value)
         for name, convert in lowerers:
-            if (field := fields[name]) is not None:
-                fields[name] = convert(field)
+            field = fields[name]
+            fields[name] = _NULL_BRANCH if field is None else convert(field)
         return fields
 
     def lift(fields: dict[str, Any]) -> Record:
