@@ -115,8 +115,7 @@ def links():
     for page in PAGES:
         text = re.sub(r"`[^`]*`", "", prose(page))
         for link in sorted(set(re.findall(r"\]\((?!\w+:)([^)]+)\)", text))):
-            unwritten = pytest.mark.xfail(strict=True, reason="The page is not written yet.")
-            yield pytest.param(page, link, marks=[unwritten] * (link == "docs/performance.md"))
+            yield page, link
 
 
 @pytest.mark.parametrize(("page", "link"), list(links()), ids=name_of)
