@@ -15,7 +15,6 @@ MAX_BLOB_BYTES = 256 * 2**20
 _NAME = re.compile(rb"[0-9a-f]{64}")
 # A decider waits for its blobs, so it must hear of an outage soon, and stall only that run.
 _RETRIES = {"max_retries": 2, "retry_timeout": timedelta(seconds=2)}
-_TIMEOUTS = {"connect_timeout": timedelta(seconds=1), "timeout": timedelta(seconds=30)}
 
 
 class BlobStore:
@@ -25,7 +24,7 @@ class BlobStore:
         self._location, self._folder = location, _folder_of(location)
         try:
             self._store: Any = (
-                from_url(location, retry_config=_RETRIES, client_options=_TIMEOUTS)  # type: ignore[call-overload]
+                from_url(location, retry_config=_RETRIES)  # type: ignore[call-overload]
                 if self._folder is None
                 else LocalStore(self._folder, mkdir=True)
             )
