@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict
 from headrace.errors import ErrorInfo, SerializationError
 from headrace.payloads import Payloads
 from headrace.plain_json import UNREADABLE as UNREADABLE
-from headrace.plain_json import opened_value, published_error, published_value
+from headrace.plain_json import opened_value, published_error, published_note, published_value
 from headrace.plain_json import plain_error as plain_error
 from headrace.plain_json import plain_value as plain_value
 from headrace_schemas import wire
@@ -226,6 +226,7 @@ def publication_json(record: StatusRecord | StepRecord, payloads: Payloads) -> b
     """The record's event as one line of JSON, with users' numbers copied digit for digit."""
     if isinstance(record, StatusRecord):
         fields = _status_fields(record, payloads, published_value)
+        fields["state"] = published_note(record.state, payloads)
     else:
         fields = _step_fields(record, payloads, published_value)
     return msgspec.json.encode(fields | {"error": published_error(record.error, payloads)})

@@ -20,6 +20,7 @@ from headrace import (
 )
 from headrace.engine.sealing import slots
 from headrace.envelopes import SEALED, wrap
+from headrace.kafka.clients import MAX_RECORD_BYTES
 from headrace.limits import MAX_PAYLOAD_BYTES
 from headrace.payloads import Payloads
 from headrace.testing import Kit
@@ -375,3 +376,13 @@ def test_a_result_that_looks_sealed_is_not_taken_for_one():
     record = StatusRecord("x", "r", 2, "w", 1, "completed", 0, result=Payloads().encode(stolen))
     for data in (publication_json(record, sealing), wire.encode(record)):
         assert read_status(data, sealing).result == stolen
+
+
+def test_json_status_fits_a_record_when_compressed_state_and_result_are_both_large():
+    compressing, text = payloads(codecs="gzip"), "x" * (MAX_PAYLOAD_BYTES - 2)
+    record = StatusRecord("x", "r", 2, "w", 1, "completed", 0, result=compressing.encode(text))
+    record.state = compressing.encode_note(text)
+    published = publication_json(record, compressing)
+    assert len(published) <= MAX_RECORD_BYTES
+    event = read_status(published, compressing)
+    assert event.result == event.state == text
