@@ -4,6 +4,7 @@ import gc
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable
 
 
@@ -30,3 +31,14 @@ def stop_on_signals(then: Callable[[], None] = lambda: None) -> threading.Event:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, on_signal)
     return stopping
+
+
+def give_up_after(stopping: threading.Event, seconds: float, abandon: Callable[[], None]) -> None:
+    """Call `abandon` that long after a stop, so that an outage cannot keep the process alive."""
+
+    def wait() -> None:
+        stopping.wait()
+        time.sleep(seconds)
+        abandon()
+
+    threading.Thread(target=wait, daemon=True).start()

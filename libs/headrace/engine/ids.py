@@ -64,9 +64,13 @@ def step_address(workflow_id: str, run_id: str, step: int) -> str:
     return f"@{run_id}/{step}/{workflow_id}"
 
 
+def is_step_address(address: str) -> bool:
+    return address.startswith("@")
+
+
 def addressed_step(address: str) -> StepRef | None:
     """The step behind an address, if it is a run's and not a client's."""
-    if not address.startswith("@"):
+    if not is_step_address(address):
         return None
     run_id, step, workflow_id = address[1:].split("/", 2)
     return StepRef(workflow_id, run_id, int(step))

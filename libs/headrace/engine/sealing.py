@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 
+from headrace.codec_set import BLOB
 from headrace.engine import ids
 from headrace.engine.partition import Partition
 from headrace.engine.refusal import Refusal
@@ -113,7 +114,7 @@ def _adopt(found: list[Slot], payloads: Payloads) -> None:
             setattr(record, name, payloads.adopt(payload, MAX_NOTE_BYTES if name in _NOTES else 0))
         except PayloadUnavailableError:
             # What this process cannot open stalls its run. What is in the clear must not get in.
-            if not any(layer.key_id or layer.codec == "blob" for layer in payload.layers):
+            if not any(layer.key_id or layer.codec == BLOB for layer in payload.layers):
                 raise
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from headrace.engine.deadlines import Deadlines, Leases
-from headrace.engine.ids import key_of
+from headrace.engine.ids import is_step_address, key_of
 from headrace.engine.journaled import INPUTS, INTENTS
 from headrace.engine.memory import Memory, Outcome
 from headrace.engine.runs import (
@@ -71,8 +71,9 @@ class State:
                 waiters = run.updates[entry.request_key] if entry.request_key else run.waiters
                 waiters[entry.address] = None
                 # A client that is still there will ask again. A run would not, so it is kept.
-                if len(waiters) > MAX_WAITERS and entry.address[0] != "@":
-                    waiters.pop(next((each for each in waiters if each[0] != "@"), ""), None)
+                if len(waiters) > MAX_WAITERS and not is_step_address(entry.address):
+                    clients = (each for each in waiters if not is_step_address(each))
+                    waiters.pop(next(clients, ""), None)
             case history.RequestSeen():
                 self.memory.remember_request(
                     entry.workflow_id, entry.request_key, entry.run_id, entry.at

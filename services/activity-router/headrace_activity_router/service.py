@@ -13,7 +13,7 @@ from headrace.kafka.cursors import Checkpoints, as_offsets, load_cursors
 from headrace.kafka.domain import Domain, open_for_service, patiently
 from headrace.kafka.sender import Abandoned, Delivery, Outgoing, Sender
 from headrace.kafka.subscription import Subscription, position_of
-from headrace.process import stop_on_signals, tune_interpreter
+from headrace.process import give_up_after, stop_on_signals, tune_interpreter
 from headrace.settings import Settings
 from headrace.telemetry.health import Health, Pulse
 from headrace.telemetry.service import Telemetry, observed
@@ -181,12 +181,6 @@ def serve(settings: Settings) -> None:
     health = Health(settings, stopping)
     with observed("router", settings, health) as telemetry, contextlib.suppress(Abandoned):
         router = Router(open_for_service(settings, stopping), stopping, telemetry)
-
-        def give_up_in_an_outage() -> None:
-            stopping.wait()
-            time.sleep(_LAST_DELIVERY_SECONDS)
-            router.sender.abandon()
-
-        threading.Thread(target=give_up_in_an_outage, daemon=True).start()
+        give_up_after(stopping, _LAST_DELIVERY_SECONDS, router.sender.abandon)
         tune_interpreter()
         router.run()

@@ -23,7 +23,8 @@ _COMMIT_SECONDS = 1.0
 _LISTEN_SECONDS = 0.05
 
 
-def _throw(error: BaseException) -> None:
+def throw(error: BaseException) -> None:
+    """Post this to have another thread's error raised on the main one."""
     raise error
 
 
@@ -160,7 +161,7 @@ class InboxReader:
             rewrite()
             return True
         self._let_go(epoch.partition)
-        start_thread("registry", rewrite_and_resume, lambda error: self._post(_throw, error))
+        start_thread("registry", rewrite_and_resume, lambda error: self._post(throw, error))
         return False
 
     def _hand_over(self, batch: list[tuple[Epoch, list[InboxRecord]]]) -> None:

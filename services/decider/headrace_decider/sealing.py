@@ -3,6 +3,7 @@
 import time
 
 from headrace.app import App
+from headrace.codec_set import NONE
 from headrace.errors import ConfigurationError
 from headrace.kafka.catalog import sealing_record
 from headrace.kafka.domain import Domain
@@ -16,7 +17,7 @@ def declare_sealing(app: App, domain: Domain) -> Sealing:
     payloads.check()
     for definition in (*app.workflows, *app.activities):
         payloads.extended(definition.codecs).check()
-    if before.on and not payloads.seals and "none" not in domain.settings.codecs:
+    if before.on and not payloads.seals and NONE not in domain.settings.codecs:
         raise ConfigurationError(
             f"The domain {domain.topics.domain!r} seals its payloads. Set HEADRACE_CODECS and "
             "HEADRACE_KEYS as before, or HEADRACE_CODECS=none to stop sealing."

@@ -33,7 +33,7 @@ from headrace_decider.epoch import Epoch, Stage
 from headrace_decider.local import LocalSteps
 from headrace_decider.mailbox import Mailbox
 from headrace_decider.observing import Observers
-from headrace_decider.readers import HistoryReader, InboxReader
+from headrace_decider.readers import HistoryReader, InboxReader, throw
 from headrace_decider.scratch import ScratchFile
 from headrace_decider.sealing import declare_sealing
 from headrace_schemas import wire
@@ -168,10 +168,7 @@ class Decider:
         timer.start()
 
     def _fail(self, error: BaseException) -> None:
-        def fail() -> None:
-            raise error
-
-        self._post(fail)
+        self._post(throw, error)
 
     def _sent(self, batch: list[tuple[Outgoing, Epoch | None]], reports: list[Delivery]) -> None:
         self._in_flight = 0

@@ -13,7 +13,7 @@ from headrace.client.api import api_token
 from headrace.kafka.domain import open_for_service
 from headrace.kafka.sender import Abandoned
 from headrace.payloads import Payloads
-from headrace.process import stop_on_signals, tune_interpreter
+from headrace.process import give_up_after, stop_on_signals, tune_interpreter
 from headrace.settings import Settings
 from headrace.telemetry.health import Health
 from headrace.telemetry.service import observed
@@ -57,13 +57,7 @@ def _project(
     with progress.waiting():
         domain = open_for_service(settings, stopping)
     projection = Projection(domain, engine, progress, stopping)
-
-    def give_up_on_kafka() -> None:
-        stopping.wait()
-        time.sleep(_GRACE_SECONDS)
-        projection.publisher.abandon()
-
-    threading.Thread(target=give_up_on_kafka, daemon=True).start()
+    give_up_after(stopping, _GRACE_SECONDS, projection.publisher.abandon)
     quieten_libraries(domain.connection)
     tune_interpreter()
     try:

@@ -33,13 +33,13 @@ def close(
         cut_short = p.payloads.error("RunClosed", f"The run was {status} before the update ended.")
         finish_update(p, run, events.UpdateFinished(request_id, name, error=cut_short))
     waiters = () if next_run_id else run.waiters
-    clients = tuple(each for each in waiters if each[0] != "@")
+    clients = tuple(each for each in waiters if not ids.is_step_address(each))
     p.record(
         run, events.RunClosed(run.info, status, result, error, run.state, next_run_id, clients)
     )
     p.ended.append(run)
     for address in waiters:
-        if address[0] == "@":
+        if ids.is_step_address(address):
             p.reply(address, run.run_id, status, result, error)
     children = []
     for step in run.steps.values():
